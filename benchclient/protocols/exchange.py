@@ -8,7 +8,6 @@ from benchclient.base.language import Phrase, phrase
 from benchclient.base.text import one_line
 from benchclient.protocols.base import NO_MESSAGE, Generation, Protocol, whole_characters
 from benchclient.protocols.framers import (
-    CR,
     EventStreamFramer,
     Framer,
     Unreadable,
@@ -16,6 +15,7 @@ from benchclient.protocols.framers import (
     words_of,
 )
 from benchclient.protocols.http import ResponseReader, body_words
+from benchclient.protocols.lone_events import EVENT_END, Template, lone_frames, template_of
 from benchclient.protocols.reply import Reply
 from benchclient.protocols.request import Request
 from benchclient.protocols.sampling import ignores_eos, reply_limit, setting
@@ -30,13 +30,9 @@ _OVERLOADED = re.compile(
 # The coordinator cuts messages shorter, after it has removed the secrets from them.
 _MESSAGE_LENGTH = 4000
 _TORN = "truncated", phrase("the reply ended inside an event")
-EVENT_END = b"\n\n\r\n"  # of a server-sent event and of its chunk, so the body goes on
-# Nearly every read of a stream is one chunk with one event: its size, and the event with its frame.
-_lone_event = re.compile(
-    rb"([0-9a-fA-F]{1,3})\r\n((?:event: [\w.]+delta\n)?data:( ?{.*)\n\n)\r\n"
-).fullmatch
+_CHUNK_BYTES = 7  # around a lone event, at most
+_MOST_MISSES = 3  # of templates in a row, on a server whose events all differ
 
-Read = tuple[bytes, int, int]  # its bytes, its stamp, and how late the worker was by then
 Verdict = tuple[str, Phrase | str]  # its kind, and our words or the server's
 
 
@@ -51,7 +47,7 @@ class Exchange:
     def __init__(
         self, protocol: Protocol, generation: Generation, request: Request, cumulative: bool = False
     ) -> None:
-        self._protocol = protocol
+        self._protocol, self._generation, self._request = protocol, generation, request
         self.limit = reply_limit(generation, request)
         self.asked_model = setting(generation, request, "model", request.model or generation.model)
         self._decode = protocol.decoder(generation, request)
@@ -59,6 +55,8 @@ class Exchange:
         self._held = b""  # an error's body, or the first bytes while the framing is unknown
         self._stamp = 0
         self._between_events = False  # and between chunks
+        self._template: Template | None = None
+        self._misses = 0
         self.http = ResponseReader()
         # An engine sends no empty event but for a token, and past the end token many are special.
         silent = generation.engine and ignores_eos(generation, request) and self.limit
@@ -106,7 +104,7 @@ class Exchange:
         except Unreadable as error:
             self.cut_off("protocol", words_of(error))
 
-    def feed_lone_events(self, reads: list[Read]) -> int:
+    def feed_lone_events(self, reads: list[bytes], stamps: list[int]) -> int:
         """As `feed`, for the first reads that are one event each. Returns how many those were.
 
         Such a read leaves the HTTP parser and the framer as they were, so it can go past both.
@@ -114,19 +112,26 @@ class Exchange:
         is_event_stream = isinstance(self._framer, EventStreamFramer)
         if not (is_event_stream and self._between_events and self.http.can_skip_chunks):
             return 0
-        frames, stamps, size = [], [], 0
-        for data, stamp, _ in reads:
-            if not (lone := _lone_event(data)):
-                break
-            stated, event, frame = lone.groups()
-            if int(stated, 16) != len(event) or CR in frame:
-                break
-            frames.append(frame)
-            stamps.append(stamp)
-            size += len(event)
-        self.http.body_size += size
-        self._read(frames, stamps)
-        return len(frames)
+        if texts := self._texts_in(reads):
+            self.reply.add_texts(texts, stamps)
+            taken = len(reads)
+        else:
+            frames = lone_frames(reads)
+            self._read(frames, stamps)
+            taken = len(frames)
+        self.http.body_size += sum(map(len, reads[:taken])) - taken * _CHUNK_BYTES
+        return taken
+
+    def _texts_in(self, reads: list[bytes]) -> list[str] | None:
+        if not self._template and self._misses < _MOST_MISSES:
+            decode = self._protocol.decoder(self._generation, self._request)
+            self._template = template_of(reads[0], decode)
+        texts = self._template.texts(reads) if self._template else None
+        if not texts:
+            self._template, self._misses = None, self._misses + 1
+        elif len(reads) > 1:  # one alone may be what the template was made of
+            self._misses = 0
+        return texts
 
     def closed(self, reason: Phrase | str | None = None) -> None:
         """The server closed the connection: in good order, or with the error `reason`."""

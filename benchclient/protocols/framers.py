@@ -9,7 +9,7 @@ from benchclient.base.limits import EVENT_BYTES, MIB
 _FIELD_NAME = re.compile(rb"[\w.-]+")
 # The usual event of Responses and Messages.
 _NAMED_DELTA = re.compile(rb"event: [\w.]+delta\ndata:( {.*)")
-CR, _LF = b"\r\n"  # as numbers, which `in` finds several times faster
+CR, LF = b"\r\n"  # as numbers, which `in` finds several times faster
 _ERROR_ENDINGS = (b"error", b"exception")
 EVENT_TOO_LARGE = phrase("one event is over the limit of {size} MiB", size=EVENT_BYTES // MIB)
 
@@ -90,7 +90,7 @@ class EventStreamFramer:
             data = self._unify_line_ends(data)
         frames = []
         for block in self._splitter.split(data):
-            if block[:5] == b"data:" and len(block) > 6 and _LF not in block:
+            if block[:5] == b"data:" and len(block) > 6 and LF not in block:
                 frames.append(block[5:])
             elif named := _NAMED_DELTA.fullmatch(block):
                 frames.append(named[1])

@@ -53,6 +53,10 @@ class JoinedText:
             piece, self._lengths = self._as_deltas(self._lengths) + piece, None
         self._joined += piece.encode("utf-8", "surrogatepass")
 
+    def extend(self, pieces: list[str]) -> None:
+        for piece in pieces if self._lengths is not None else ["".join(pieces)]:
+            self.add(piece)
+
     def _as_deltas(self, lengths: list[int]) -> str:
         return "".join([self._last[:length] for length in lengths])
 
@@ -118,6 +122,12 @@ class Reply:
         self.stamps.append(stamp)
         self._characters.append(len(text))
         self._text.add(text)
+
+    def add_texts(self, texts: list[str], stamps: list[int]) -> None:
+        self.last_event = stamps[-1]
+        self.stamps.fromlist(stamps)
+        self._characters.fromlist(list(map(len, texts)))
+        self._text.extend(texts)
 
     def add(self, event: Event, stamp: int) -> None:
         self.last_event = stamp

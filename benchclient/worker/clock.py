@@ -26,6 +26,10 @@ _BEAT_NS = 5_000_000
 _ON_TIME_NS = 2_000_000  # the loop's own timers are only good to a millisecond
 _GARBAGE_OBJECTS = 200_000
 
+# Its bytes, the kernel's stamp if any, when it was made, and the clock's `offset` and
+# `blind_since` then. Working them out later, for many reads at once, costs less.
+Read = tuple[bytes, bytes | None, int, int, int]
+
 
 def ask_for_stamps(sock: socket.socket) -> None:
     if sys.platform == "linux":
@@ -39,7 +43,7 @@ class Clock:
     def __init__(self) -> None:
         self.reads = self.fallbacks = 0
         self.blind_since = 0  # since when the loop may have left its sockets unread
-        self._offset = time_ns() - monotonic_ns()
+        self.offset = time_ns() - monotonic_ns()
         # Linux starts to stamp a moment after the first socket asks, and stops after the last.
         self._keeps_stamps_on = socket.socket()
         ask_for_stamps(self._keeps_stamps_on)
@@ -48,20 +52,20 @@ class Clock:
         """The two clocks tick together, and part only when the wall clock is set."""
         before, wall, after = monotonic_ns(), time_ns(), monotonic_ns()
         if after - before < 5_000:  # otherwise the process was interrupted in between
-            self._offset = wall - (before + after) // 2
+            self.offset = wall - (before + after) // 2
 
-    def stamp(self, timespec: bytes, earliest: int) -> int:
-        """The time of a read that was just made."""
-        self.reads += 1
-        read_at = monotonic_ns()
-        if timespec:
-            seconds, nanoseconds = _unpack_timespec(timespec)
-            stamp: int = seconds * 1_000_000_000 + nanoseconds - self._offset
-            if earliest <= stamp <= read_at:
-                return stamp
-            self.sync()
-        self.fallbacks += 1
-        return read_at
+    def stamps(self, reads: list[Read], earliest: int) -> list[int]:
+        """When each read's bytes arrived, which was after `earliest`."""
+        self.reads += len(reads)
+        stamps = []
+        for _, timespec, read_at, offset, _ in reads:
+            seconds, nanoseconds = _unpack_timespec(timespec) if timespec else (0, 0)
+            stamp = seconds * SECOND + nanoseconds - offset
+            if not (timespec and earliest <= stamp <= read_at):
+                stamp = read_at
+                self.fallbacks += 1
+            stamps.append(earliest := stamp)
+        return stamps
 
 
 def seconds_until(deadline: int) -> float:

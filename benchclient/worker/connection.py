@@ -7,6 +7,7 @@ it, a stream's reads are left to pile up: parsing them together costs a fraction
 
 import _socket
 import errno
+import mmap
 import socket
 import ssl
 import typing
@@ -17,9 +18,10 @@ import gevent
 
 from benchclient.base import tls
 from benchclient.base.language import Phrase, phrase
-from benchclient.protocols.exchange import EVENT_END, Exchange, Read
+from benchclient.protocols.exchange import Exchange
 from benchclient.protocols.framers import Unreadable, words_of
-from benchclient.worker.clock import ANCILLARY_BYTES, SECOND, Clock, ask_for_stamps
+from benchclient.protocols.lone_events import EVENT_END
+from benchclient.worker.clock import ANCILLARY_BYTES, SECOND, Clock, Read, ask_for_stamps
 from benchclient.worker.deferred import LATER_NS, DeferredWork
 from benchclient.worker.messages import Target, open_tunnel
 
@@ -27,10 +29,10 @@ _CLOSING_NS = 150_000_000  # for a busy server to get round to a close that it h
 
 _READ_BYTES = 1 << 16
 _LAST_CHUNK = b"0\r\n\r\n"
-_BUFFER = memoryview(bytearray(_READ_BYTES))  # shared: allocating one a read is slow
+# Shared, since allocating one a read is slow. A slice of a mapping is `bytes` with no further call.
+_BUFFER = mmap.mmap(-1, _READ_BYTES)
 _BUFFERS = (_BUFFER,)
-# Past either, parsing is not put off: that bounds the memory which a flood can take.
-_MOST_UNPARSED, _LARGE_READ = 256, 4096
+_MOST_UNPARSED = 1 << 15  # bytes, which bounds the memory that a flood can take
 _READ, _WRITE = 1, 2
 
 _OUT_OF_RESOURCES = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM, errno.EADDRNOTAVAIL)
@@ -97,9 +99,10 @@ class Connection:
         self._listener: Receiver | None = None
         self._unsent = memoryview(b"")
         self._unparsed: list[Read] = []
+        self._room = 0  # for more bytes to pile up, until the next late parse
         self._parses_soon = self._parses_later = False
         # Set by the listener once its events can wait. Returns how many of the reads it took.
-        self.on_batch: Callable[[list[Read]], int] | None = None
+        self.on_batch: Callable[[list[bytes], list[int]], int] | None = None
         loop: typing.Any = gevent.get_hub().loop
         self._reader = loop.io(sock.fileno(), _READ)
         self._writer = loop.io(sock.fileno(), _WRITE)
@@ -140,24 +143,18 @@ class Connection:
         except OSError as error:
             self._lost(error.with_traceback(None))
             return
-        if not size:
-            self._lost(None)
-            return
-        data, tls, clock = _BUFFER[:size].tobytes(), self._tls, self._clock
+        data, tls, clock = _BUFFER[:size], self._tls, self._clock
         if tls:
             data = tls.decrypt(data)
         if data:  # session tickets are not timed: they predate the request
-            before, unparsed = self._latest, self._unparsed
-            stamp = self._latest = clock.stamp(ancillary[0][2] if ancillary else b"", before)
-            unparsed.append((data, stamp, stamp - clock.blind_since))
-            # The end of a silence is news for whoever watches for outages.
-            can_wait = self.on_batch and stamp - before < LATER_NS and data.endswith(EVENT_END)
-            if not can_wait or size > _LARGE_READ or len(unparsed) > _MOST_UNPARSED:
+            timespec = ancillary[0][2] if ancillary else None
+            self._unparsed.append((data, timespec, monotonic_ns(), clock.offset, clock.blind_since))
+            self._room -= size
+            if self._room < 0 or not data.endswith(EVENT_END):
                 self._hurry(data)
-            elif not self._parses_later:
-                self._parses_later = True
-                self._deferred.add_later(self._parse_late)
-        if tls and tls.ended:
+        if not size:
+            self._lost(None)
+        elif tls and tls.ended:
             self._lost(tls.error)
 
     def _hurry(self, data: bytes) -> None:
@@ -166,7 +163,7 @@ class Connection:
         elif not self._parses_soon:
             self._parses_soon = True
             self._deferred.add(self.parse)
-        elif len(data) > _LARGE_READ or len(self._unparsed) > _MOST_UNPARSED:
+        elif self._room < -_MOST_UNPARSED:
             self.parse()
 
     def _parse_late(self) -> None:
@@ -174,13 +171,25 @@ class Connection:
         self.parse()
 
     def parse(self) -> None:
-        reads, self._unparsed, self._parses_soon = self._unparsed, [], False
-        taken = self.on_batch(reads) if self.on_batch and reads else 0
-        for data, stamp, unwatched_ns in reads[taken:]:
+        reads, self._unparsed = self._unparsed, []
+        self._room, self._parses_soon = 0, False
+        if not reads:
+            return
+        stamps = self._clock.stamps(reads, self._latest)
+        self._latest = stamps[-1]
+        taken = self.on_batch([read[0] for read in reads], stamps) if self.on_batch else 0
+        for place in range(taken, len(reads)):
+            data, _, _, _, blind_since = reads[place]
             if self._listener:
-                self._listener.on_data(data, stamp, unwatched_ns)
+                self._listener.on_data(data, stamps[place], stamps[place] - blind_since)
             else:
                 self.close()  # bytes that nobody asked for
+        # The end of a silence cannot wait: it is news for whoever watches for outages.
+        if self.on_batch and monotonic_ns() - self._latest < LATER_NS // 2:
+            self._room = _MOST_UNPARSED
+            if not self._parses_later:
+                self._parses_later = True
+                self._deferred.add_later(self._parse_late)
 
     def catch_up(self) -> None:
         """Takes in whatever has arrived, without waiting for the loop to get to it."""
@@ -202,7 +211,7 @@ class Connection:
         return waited and closed - sent < min(2 * self._round_trip + _CLOSING_NS, SECOND)
 
     def stop_listening(self) -> None:
-        self._listener = self.on_batch = None
+        self._listener, self.on_batch, self._room = None, None, 0
 
     def release(self, reusable: bool) -> None:
         self.stop_listening()

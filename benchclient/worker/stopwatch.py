@@ -16,7 +16,7 @@ from benchclient.base.text import one_line
 from benchclient.protocols import PROTOCOLS
 from benchclient.protocols.base import Generation, OwnFigures, whole_characters
 from benchclient.protocols.embeddings import sample_of
-from benchclient.protocols.exchange import Exchange, Read
+from benchclient.protocols.exchange import Exchange
 from benchclient.protocols.framers import words_of
 from benchclient.protocols.grpc import GrpcExchange
 from benchclient.protocols.http import request_bytes, request_head
@@ -183,10 +183,10 @@ class _Attempt:
                     self.connection.on_batch = self._on_batch
         self._after_parsing()
 
-    def _on_batch(self, reads: list[Read]) -> int:
+    def _on_batch(self, reads: list[bytes], stamps: list[int]) -> int:
         """A read of one event is never more than the usual burst, so it need not be judged."""
         try:
-            taken = self.exchange.feed_lone_events(reads)
+            taken = self.exchange.feed_lone_events(reads, stamps)
         except Exception as error:
             self._give_up(error)
             taken = len(reads)

@@ -16,6 +16,9 @@ from made import made_setup
 from replaying import replay
 from support import DONE, FINISH, HEAD, LAST_CHUNK, ROOT, chunk, delta, event, token, usage
 
+from benchclient.protocols import PROTOCOLS
+from benchclient.protocols.base import Generation
+from benchclient.protocols.lone_events import template_of
 from benchclient.protocols.request import Request, Text
 from benchclient.worker.clock import Clock
 from benchclient.worker.connection import Connection, Dialer, Tls
@@ -63,10 +66,13 @@ class ScriptedClock(Clock):
 
     late, step = (), MS
 
-    def stamp(self, timespec, earliest):
-        self.blind_since = earliest - (100 * MS if self.reads in self.late else 0)
-        self.reads += 1
-        return earliest + self.step
+    def stamps(self, reads, earliest):
+        stamps = [earliest + self.step * n for n in range(1, len(reads) + 1)]
+        for place, stamp in enumerate(stamps):
+            blind_since = stamp - self.step - (100 * MS if self.reads in self.late else 0)
+            reads[place] = (*reads[place][:-1], blind_since)
+            self.reads += 1
+        return stamps
 
 
 @pytest.fixture(scope="module")
@@ -229,6 +235,47 @@ def test_bytes_that_only_look_like_a_chunk_with_one_event(deferred, no_hurry):
         check(deferred, "openai-chat", pieces)
 
 
+TEXTS = ["a", " the", "你", '"', "\\", "%s", "%", "content", "m", "\n", "x" * 200, "😀"]
+NO_TEXTS = [
+    *(b'""', b"null", b"7", b'"', b'"a","b"', b'"a","reasoning":"b"', b'["a"]', b'"a\\"'),
+    *(b'\n\n"a"', b'"a"\r', b' "a"', b'"a\nb"', b'"\\ud83d"', b'"\\ude00"', b'"\xe4\xbd"'),
+]
+
+
+@pytest.mark.parametrize("escaped", [True, False])
+@pytest.mark.parametrize(
+    ("protocol", "form"),
+    [
+        ("openai-chat", b'data: {"id":"9%s","choices":[{"delta":{"content":TEXT}}],"model":"m"}'),
+        ("openai-completions", b'data:{"choices":[{"text":TEXT,"finish_reason":null}],"id":"a"}'),
+        ("anthropic-messages", b'event: content_block_delta\ndata: {"delta":{"text":TEXT}}'),
+        ("openai-responses", b'data: {"type":"response.output_text.delta","delta":TEXT}'),
+    ],
+)
+def test_events_that_differ_only_where_their_text_is(deferred, no_hurry, protocol, form, escaped):
+    rng = random.Random(protocol)
+    for odd in [None] * 10 + NO_TEXTS:
+        strings = [
+            json.dumps(one, ensure_ascii=escaped).encode() for one in rng.choices(TEXTS, k=8)
+        ]
+        events = [form.replace(b"TEXT", one) + b"\n\n" for one in (*strings, odd or b'"z"')]
+        if not odd:  # another field holds the first text, and then changes alone
+            events = [one.replace(b"}\n\n", b',"x":%b}\n\n' % strings[1]) for one in events]
+            events[2] = events[1].replace(b'"x":%b' % strings[1], b'"x":"other"')
+        pieces = [HEAD, *map(chunk, events)]
+        check(deferred, protocol, pieces)
+        check(deferred, protocol, [*pieces[:4], pieces[-1], *pieces[4:-1]])
+
+
+@pytest.mark.parametrize("server", ["vllm", "llama.cpp", "ollama"])
+def test_the_token_events_of_real_servers_share_a_template(server):
+    raw = (ROOT / f"tests/captures/{server}/chat-stream-usage.response.http").read_bytes()
+    reads = [chunk(one) for one in re.findall(rb"data: .*\n\n", raw)[2:4]]
+    decode = PROTOCOLS["openai-chat"].decoder(Generation(), Request("item#0", Text("Hi")))
+    sent = [json.loads(read[read.index(b"{") :])["choices"][0]["delta"] for read in reads]
+    assert template_of(reads[0], decode).texts(reads) == [one["content"] for one in sent]
+
+
 START = HEAD, chunk(token("a")), chunk(token("b")), chunk(token("c"))
 
 
@@ -309,7 +356,7 @@ def test_a_flood_of_small_reads_does_not_pile_up(deferred):
     with Line(deferred, clock=ScriptedClock()) as line:
         line.write(*START[:2])
         first = line.heard_s
-        line.write(*[chunk(token("b"))] * 300)
+        line.write(*[chunk(token("b"))] * 400)
         assert line.heard_s > first + 0.25
         line.hang_up()
         line.request.get(timeout=20)
