@@ -41,6 +41,9 @@ def body_words(body: bytes) -> str:
 class _Sink:
     """The parser's callbacks. Apart from the parser's owner, so that no cycle needs collecting."""
 
+    # Or the parser would raise and catch an error for each of them, on every request.
+    on_message_begin = on_status = on_chunk_header = on_chunk_complete = None
+
     def __init__(self) -> None:
         self.headers: dict[bytes, bytes] = {}
         self.pieces: list[bytes] = []

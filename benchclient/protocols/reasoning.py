@@ -25,6 +25,7 @@ _WORDED = {
 _OPENING = re.compile(
     rf"\s*({'|'.join(map(re.escape, _MARKS | _WORDED))})(?:(?<!analysis)|(?=[A-Z]))"
 )
+_CLOSING = re.compile("|".join(map(re.escape, _MARKS.values())))
 _GAP = re.compile(r"\s*(?:<\|START_RESPONSE\|>)?")
 _QUOTES = ("``", '""', "''", "“”", "「」")
 
@@ -58,7 +59,7 @@ def _bounds(reply: str) -> tuple[int, int, int]:
             return opened.end(), end, _after_gap(reply, end + len(closing))
         if opened[1] in _MARKS or opened[1] == "analysis":
             return opened.end(), len(reply), len(reply)
-    for opening, closing in _MARKS.items():
+    for opening, closing in _MARKS.items() if _CLOSING.search(reply) else ():
         if (end := reply.find(closing)) >= 0 and opening not in reply[:end]:
             after = end + len(closing)
             if reply[end - 1 : end] + reply[after : after + 1] not in _QUOTES:

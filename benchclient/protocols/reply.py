@@ -3,8 +3,10 @@
 import re
 from array import array
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import accumulate, groupby
+
+from msgspec import Struct, field
 
 from benchclient.base.language import Phrase, phrase
 from benchclient.protocols.base import (
@@ -33,16 +35,16 @@ _FAILED_REASON = re.compile(
     "abort|cancel|error|exception|fail|insufficient|interrupt|invalid|malformed|overload|"
     "preempt|time.?(?:out|limit)|timed.out"
 )
+_numbers = partial(array, "q")
 
 
-class JoinedText:
+class JoinedText(Struct, gc=False):
     """Joins deltas, and recognises a server that sends all the text so far in every event."""
 
-    def __init__(self) -> None:
-        self._joined = bytearray()
-        # While each piece starts with the one before, the last and the lengths stand for all.
-        self._last = ""
-        self._lengths: list[int] | None = []
+    _joined: bytearray = bytearray()
+    # While each piece starts with the one before, the last and the lengths stand for all.
+    _last: str = ""
+    _lengths: list[int] | None = []
 
     def add(self, piece: str) -> None:
         if self._lengths is not None:
@@ -62,8 +64,8 @@ class JoinedText:
 
     def is_cumulative(self, presumed: bool) -> bool:
         """`presumed` decides where the pieces could be either, as `-`, `--` and `---` could."""
-        if self._lengths is None:
-            return False
+        if self._lengths is None or len(self._lengths) <= _PROOF_OF_CUMULATIVE:
+            return presumed and self._lengths is not None
         grew = len(set(self._lengths)) > _PROOF_OF_CUMULATIVE
         return presumed or (grew and len(set(self._last.strip())) > 1)
 
@@ -77,44 +79,48 @@ class JoinedText:
         return whole_characters(text)
 
 
-class Reply:
+class Reply(Struct, gc=False):
     """Times are the stamps given to `add`: nanoseconds on the monotonic clock.
 
     `cumulative` is how this server's last reply came. Up to `silent_tokens` token events, an empty
     one is known to be a special token, and elsewhere it may only keep the connection open.
     """
 
-    def __init__(self, cumulative: bool = False, silent_tokens: int = 0) -> None:
-        self.stamps = array("q")  # one for each token event
-        self._characters = array("q")  # of content, in each of those
-        self._sizes: list[int] = []  # their tokens, where the server says
-        self._empty: list[int] = []  # the places of those that showed nothing
-        self._before_empty = self._other_output = self._first_reasoning = 0
-        self._cumulative, self._silent_tokens = cumulative, silent_tokens
-        self.last_event: int | None = None
-        self.finished: int | None = None
-        self.finish_reason: str | None = None
-        self.starts_with_finish = False
-        self.generated = False  # something other than text, such as a tool call
-        self.tool_call = False
-        self.tool_pieces: list[ToolPiece] = []
-        self.done = False
-        self.settled = False  # the verdict is known, though the body may not have ended
-        self.error: Phrase | str | None = None
-        self.total: int | None = None
-        self.counts_up = False  # the total comes with the tokens, and not only at the end
-        self.input_tokens: int | None = None
-        self.cached_tokens: int | None = None
-        self.reasoning_tokens: int | None = None
-        self.choices = 1
-        self.model: str | None = None
-        self.token_ids = array("q")
-        self.server: ServerTimes | None = None
-        self.own_figures: OwnFigures | None = None
-        self.logprobs: list[Place] = []
-        self.vectors: list[Sequence[float]] = []
-        self._reasoning, self._text = JoinedText(), JoinedText()
-        self._full_text: str | None = None
+    cumulative: bool = False
+    silent_tokens: int = 0
+
+    stamps: "array[int]" = field(default_factory=_numbers)  # one for each token event
+    _characters: "array[int]" = field(default_factory=_numbers)  # of content, in each of those
+    _sizes: list[int] = []  # their tokens, where the server says
+    _empty: list[int] = []  # the places of those that showed nothing
+    _before_empty: int = 0
+    _other_output: int = 0
+    _first_reasoning: int = 0
+    last_event: int | None = None
+    finished: int | None = None
+    finish_reason: str | None = None
+    starts_with_finish: bool = False
+    generated: bool = False  # something other than text, such as a tool call
+    tool_call: bool = False
+    tool_pieces: list[ToolPiece] = []
+    done: bool = False
+    settled: bool = False  # the verdict is known, though the body may not have ended
+    error: Phrase | str | None = None
+    total: int | None = None
+    counts_up: bool = False  # the total comes with the tokens, and not only at the end
+    input_tokens: int | None = None
+    cached_tokens: int | None = None
+    reasoning_tokens: int | None = None
+    choices: int = 1
+    model: str | None = None
+    token_ids: "array[int]" = field(default_factory=_numbers)
+    server: ServerTimes | None = None
+    own_figures: OwnFigures | None = None
+    logprobs: list[Place] = []
+    vectors: list[Sequence[float]] = []
+    _reasoning: JoinedText = field(default_factory=JoinedText)
+    _text: JoinedText = field(default_factory=JoinedText)
+    _full_text: str | None = None
 
     def add_text(self, text: str, stamp: int) -> None:
         """The usual event, which holds some text and nothing else."""
@@ -138,7 +144,8 @@ class Reply:
             self.error, self.settled = self.error or event.error, True
             self.finish_reason = event.finish or self.finish_reason
             return
-        self.choices = max(self.choices, event.choices)
+        if event.choices > self.choices:
+            self.choices = event.choices
         if event.other_choice:
             self._other_output = stamp
             if event.finish and event.total and not self.counts_up:  # the usage of them all
@@ -172,7 +179,7 @@ class Reply:
         return event.finish is None and event.total is None
 
     def _add_token_event(self, event: Event, stamp: int, size: int | None, shows: bool) -> None:
-        if not shows and len(self.stamps) >= self._silent_tokens:
+        if not shows and len(self.stamps) >= self.silent_tokens:
             self._before_empty = self.last_output
             self._empty.append(len(self.stamps))
         self.stamps.append(stamp)
@@ -221,15 +228,15 @@ class Reply:
     def text(self) -> str:
         if self._full_text is not None:
             return whole_characters(self._full_text)
-        return self._text.value(self._cumulative)
+        return self._text.value(self.cumulative)
 
     @property
     def reasoning(self) -> str:
-        return self._reasoning.value(self._cumulative)
+        return self._reasoning.value(self.cumulative)
 
     @property
     def is_cumulative(self) -> bool:
-        return self._text.is_cumulative(self._cumulative)
+        return self._text.is_cumulative(self.cumulative)
 
     @property
     def has_end_marker(self) -> bool:

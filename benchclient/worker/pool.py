@@ -94,6 +94,8 @@ class Sender:
 
     def _await_server(self, deadline: int | None) -> bool:
         """False if the phase ended while every replica was down."""
+        if self._any_up.is_set():
+            return True
         return self._any_up.wait(None if deadline is None else seconds_until(deadline))
 
     def end(self) -> None:
