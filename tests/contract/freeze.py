@@ -3,8 +3,8 @@
     python tests/contract/freeze.py RELEASE
 
 The release writes tests/formats/VERSION, unless that exists. Then what it offers is added to the
-snapshots in released/. Nothing is ever removed from them. Add its new warning codes to
-released/warning_codes.txt yourself.
+snapshots in released/. Nothing is ever removed from them. Add its new codes of warnings and
+findings to released/warning_codes.txt yourself.
 """
 
 import os

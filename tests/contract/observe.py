@@ -13,6 +13,7 @@ import shutil
 from pathlib import Path
 
 import pandas
+import write_topics
 from processes import interrupt, simulator
 from support import ROOT, ScriptedServer, cli
 
@@ -20,12 +21,14 @@ import benchclient
 
 FORMATS = ROOT / "tests" / "formats"
 STORED = FORMATS / "0.1.0"
+TOPICS = FORMATS / "0.2.0"  # the first with a run for each topic
 MINDIE = "--DatasetPath data"
 CHOICES = [
     *(f"run --{name}" for name in ("protocol", "dataset-type", "arrival", "turns", "cache")),
     *(f"run --{name}" for name in ("prompt-style", "scoring", "lang")),
     *(f"simulate --{name}" for name in ("style", "guided", "delimiter")),
     *(f"{MINDIE} --{name}" for name in ("DatasetType", "TestType", "TaskKind", "Distribution")),
+    *(f"simulate --{name}" for name in ("tool-calls", "cut-from", "garble", "leak")),
     *("sweep --search", "report --format", "fetch", "fetch --source", "completion"),
 ]
 # Records hold these only when the client was late, or a reused connection had closed.
@@ -34,9 +37,9 @@ BY_CHANCE = {"merged_events", "slot_wait_ms", "retried", "event_tokens"}
 DATA_KEY = r"^\d+$|://|_\d+$"
 
 
-def _caller(folder):
+def _caller(folder, stored=STORED):
     """Copies the stored folders into `folder`, and returns what runs a command line there."""
-    shutil.copytree(STORED, folder, dirs_exist_ok=True)
+    shutil.copytree(stored, folder, dirs_exist_ok=True)
     return lambda line, **env: cli(*shlex.split(line), cwd=folder, env=env)
 
 
@@ -204,6 +207,64 @@ def written_files(folder):
             yield from _contents(path)
 
 
+def topics(folder):
+    """What is derived from the stored runs of each topic, and the commands about them."""
+    call = _caller(folder, TOPICS)
+    for run in sorted(folder.glob("runs/*")):
+        (run / "summary.json").unlink()
+        yield f"report runs/{run.name}", f"exits {call(f'report {run}').code}"
+        yield from _keys("summary.json", _read(run / "summary.json"))
+        yield from _contents(run / "requests.csv")
+        yield from ((f"runs/{run.name} frame", column) for column in benchclient.load(run).frame)
+    yield from _keys("sweep.json", benchclient.load(folder / "search").summary)
+    (folder / "search" / "acceptance.csv").unlink()
+    lines = [
+        *(f"report {name}" for name in ("search", "repeats", "cases")),
+        "report runs/agent --format perfetto",
+        "compare runs/embeddings runs/rerank",
+        "compare runs/mix runs/mix --force --json out/mix/comparison.json",
+        "compare runs/embeddings runs/embeddings --answers --json out/vectors/answers.json",
+        "compare runs/logprobs runs/garbled --answers --json out/texts/answers.json",
+        "compare repeats/run-1 repeats/run-1 --answers --json out/exam/answers.json "
+        "--xlsx out/exam/accuracy.xlsx",
+        "vllm bench serve --model m --dataset-name random --num-prompts 4",
+        "evalscope perf --url http://127.0.0.1:9/v1/chat/completions --model m --dataset random",
+    ]
+    for line in lines:
+        yield line, f"exits {call(line).code}"
+    derived = ["search/acceptance.csv", "runs/agent/perfetto.json", "out/*/*"]
+    for path in [path for pattern in derived for path in folder.glob(pattern)]:
+        yield from _contents(path)
+    for flags in (
+        "--dataset data/rerank.jsonl --protocol rerank",
+        "--dataset data/text.jsonl --protocol openai-embeddings --batch 2",
+        "--dataset data/tools.jsonl",
+        "--dataset needle-zh --input-tokens 256 --requests 1",
+    ):
+        printed = call(f"prompts {flags}").out
+        yield from _keys(f"prompts {flags}", json.loads(printed.splitlines()[0]))
+
+
+def written_topics(folder):
+    """The files that a run of each topic writes."""
+    call = _caller(folder, TOPICS)
+    with simulator("--itl-ms", 100) as server:  # slow, so that --cancel comes before the end
+        url = server["url"]
+        for name, flags in write_topics.RUNS.items():
+            call(f"run {flags.format(url=url)} --warmup 0 --out out/{name}")
+        call(f"run --url {url} --dataset sample --requests 2 --warmup 0 --repeat 2 --out out/twice")
+    for name in write_topics.RUNS:
+        for path in (folder / "out" / name).iterdir():
+            yield f"{name} files", path.name
+            if path.name in ("run.json", "records.jsonl", "columns.jsonl"):
+                yield from _contents(path)
+    yield from _keys("repeats.json", _read(folder / "out" / "twice" / "repeats.json"))
+
+
+def _read(path):
+    return json.loads(path.read_bytes())
+
+
 def _contents(path):
     name = re.sub(r"\d{8,}", "TIME", path.name)
     yield "file names", name
@@ -256,6 +317,7 @@ def python(folder):
         results = {
             "Run": benchclient.load(folder / "runs" / "exam"),
             "Comparison": benchclient.compare(folder / "nights" / "1", folder / "nights" / "3"),
+            "Trend": benchclient.trend(folder / "nights"),
             "Sweep": benchclient.sweep(concurrency=[1], out=folder / "a", **load, **usual),
             "Generated": benchclient.generate(
                 input=text, output=folder / "b.jsonl", out=folder / "b", **usual
@@ -303,6 +365,7 @@ def _attributes(name, result):
             yield from ((f"{name}.{key}", column) for column in value)
 
 
+SLOW = (topics, written_topics)
 OBSERVERS = {
-    one.__name__: one for one in (commands, exit_codes, derived_files, written_files, python)
+    one.__name__: one for one in (commands, exit_codes, derived_files, written_files, python, *SLOW)
 }

@@ -13,7 +13,13 @@ import snapshot
 from support import ROOT
 
 
-@pytest.mark.parametrize("name", observe.OBSERVERS)
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=[pytest.mark.slow] if observer in observe.SLOW else [])
+        for name, observer in observe.OBSERVERS.items()
+    ],
+)
 def test_nothing_released_is_lost(name, tmp_path):
     lost = snapshot.lost(name, observe.OBSERVERS[name](tmp_path))
     assert not lost, "\n".join(["Lost since a release:", *lost])

@@ -3,10 +3,14 @@
 import json
 import shlex
 import shutil
+from pathlib import Path
 
 import openpyxl
+import write_topics
 from processes import interrupt, simulator
 from support import ScriptedServer, cli
+
+import benchclient
 
 SWEEP = "sweep --dataset data/text.jsonl --concurrency 1,2,4 --requests 4 --warmup 0"
 GENERATE = {
@@ -33,6 +37,7 @@ JUDGED = {
     "answers": "compare runs/exam runs/exam --force",
     "sweeps": "compare sweep sweep --force",
     "trend": "trend nights",
+    **write_topics.JUDGED,
 }
 
 
@@ -48,9 +53,11 @@ def write_all(folder):
     _write_runs(call)
     _write_sweeps(call, folder)
     _write_half_done(call)
+    write_topics.write_all(call, folder)
     for name, line in JUDGED.items():
         call(f"{line} --json judged/{name}.json", 2 if name == "unlike" else None)
     commands = {"sweep": SWEEP, "generate": GENERATE, "judged": JUDGED}
+    commands |= {"search": write_topics.SEARCH, "runs": list(write_topics.RUNS)}
     _write_json(folder / "commands.json", commands)
     _write_json(folder / "prompt-hashes.json", _prompt_hashes(call, folder))
     _tidy(folder)
@@ -82,6 +89,7 @@ def _write_data(data):
     for row in [("prompt", "temperature"), *((text, n / 10) for n, text in prompts.items())]:
         book.active.append(row)
     book.save(data / "survey.xlsx")
+    write_topics.write_data(data, lines)
 
 
 def _write_runs(call):
@@ -152,11 +160,13 @@ def _tidy(folder):
     """Keeps the folder small, and free of the paths of the machine that wrote it."""
     (folder / "scratch" / "generate-jsonl").rename(folder / "runs" / "generate")
     shutil.rmtree(folder / "scratch")
-    derived = ("report.*", "requests.csv", "acceptance.xlsx", "nights/**/summary.json")
+    derived = ["report.*", "requests.csv", "acceptance.xlsx", "comparison.html", "comparison.md"]
+    derived += ["nights/**/summary.json", "versus/**/summary.json"]
     for path in [path for pattern in derived for path in folder.rglob(pattern)]:
         path.unlink()
-    for path in folder.rglob("*.json"):
-        text = path.read_text("utf-8").replace(f"{folder}/", "")
-        if path.name == "run.json" and (run := json.loads(text))["workload"]["kind"] == "sample":
-            text = text.replace(run["workload"]["source"], "datasets/sample/test")
+    release = Path(benchclient.__file__).parent.parent
+    for path in [*folder.rglob("*.json"), *folder.rglob("*.xml")]:
+        text = path.read_text("utf-8").replace(f"{folder}/", "").replace(f"{release}/", "")
+        if path.name in ("summary.json", "comparison.json") or path.parent.name == "judged":
+            text = json.dumps(json.loads(text), ensure_ascii=False, separators=(",", ":")) + "\n"
         path.write_text(text, "utf-8")
