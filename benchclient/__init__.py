@@ -4,7 +4,7 @@ The names in `__all__` are the public API. They load on first use: the worker pa
 file before it patches anything, so nothing may be imported here.
 """
 
-__version__ = "0.2.0"
+__version__ = "0.2.1"
 __all__ = [
     "BadInput",
     "BenchError",
