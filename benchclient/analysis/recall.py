@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from benchclient.analysis.samples import Floats, Samples, ordered, ratio, statistic
-from benchclient.options.values import MOST_LISTED
+from benchclient.options.distributions import MOST_LISTED
 from benchclient.store.manifest import Manifest
 
 Mask = NDArray[np.bool_]

@@ -22,11 +22,20 @@ from benchclient.options.address import (
     parse_scheduler,
 )
 from benchclient.options.classes import check_classes, gather_rules, parse_classes
+from benchclient.options.distributions import (
+    WHICH_TURNS,
+    Distribution,
+    checked_lengths,
+    checked_prompt_lengths,
+    checked_times,
+    checked_turns,
+    parse_turns,
+)
 from benchclient.options.lang import LANG
 from benchclient.options.masking import secrets_of, without_secrets
 from benchclient.options.option import Group, Use, declared, flag
 from benchclient.options.slo import check_rules, parse_rules
-from benchclient.options.values import checked_lengths, checked_pattern, checked_schema
+from benchclient.options.values import checked_pattern, checked_schema
 from benchclient.protocols import PROTOCOLS
 from benchclient.protocols.base import Guide
 
@@ -146,15 +155,15 @@ class Spec:
     rows: str | None = files(
         "RANGE", v.text, "Only these rows, counted from 1: 1-10,20-.", uses=Use.GENERATE)
     turns: int | str = files(
-        "WHICH", v.checked_turns, "Of a conversation: all in turn, the first, or the last with its "
+        "WHICH", checked_turns, "Of a conversation: all in turn, the first, or the last with its "
         "recorded history. For synthetic chats, how many: a number or a distribution.", "all",
-        offers=v.WHICH_TURNS)
+        offers=WHICH_TURNS)
     think_time: float | str = prompts(
-        "TIME", v.checked_times, "A user's pause after each reply: a time, or a distribution such "
+        "TIME", checked_times, "A user's pause after each reply: a time, or a distribution such "
         "as exponential:5s. --concurrency is then the number of users.", 0.0,
         uses=Use.FOR_SOME_FILES | Use.SETS_LOAD | Use.TEXT_ONLY)
     input_tokens: int | str | None = synthetic(
-        "N", v.checked_prompt_lengths, "The length of synthetic prompts (1024; for embeddings and "
+        "N", checked_prompt_lengths, "The length of synthetic prompts (1024; for embeddings and "
         "rerank 128): a number, uniform:MIN:MAX, normal:MEAN:STD, lognormal:MEDIAN:SIGMA, "
         "exponential:MEAN or zipf:ALPHA:MIN:MAX. For needles also a list: 4k,32k.",
         uses=Use.MOST_USED)
@@ -464,9 +473,9 @@ class Spec:
         return self.concurrency or (None if self.rate else DEFAULT_CONCURRENCY)
 
     @property
-    def chat_turns(self) -> v.Distribution | None:
+    def chat_turns(self) -> Distribution | None:
         """Of a synthetic chat."""
-        return None if self.turns in v.WHICH_TURNS else v.parse_turns(self.turns)
+        return None if self.turns in WHICH_TURNS else parse_turns(self.turns)
 
     @property
     def image_sides(self) -> tuple[int, int]:

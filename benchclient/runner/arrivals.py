@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import count
 from typing import NamedTuple
 
+from benchclient.options.distributions import parse_times
 from benchclient.options.spec import Spec
-from benchclient.options.values import parse_times
 
 
 class Users(NamedTuple):

@@ -12,18 +12,17 @@ from typing import Any, cast
 from benchclient.base.files import read_text
 from benchclient.base.language import tr
 from benchclient.errors import BadInput
-from benchclient.options.option import Use, defaults, flag, names_for
-from benchclient.options.spec import DEFAULT_MAX_TOKENS, Spec
-from benchclient.options.values import (
+from benchclient.options.distributions import (
     LONGEST,
-    UNLESS_ON_DISK,
     Distribution,
     listed_lengths,
-    may_be_data,
     parse_lengths,
     parse_times,
     parse_turns,
 )
+from benchclient.options.option import Use, defaults, flag, names_for
+from benchclient.options.spec import DEFAULT_MAX_TOKENS, Spec
+from benchclient.options.values import UNLESS_ON_DISK, may_be_data
 from benchclient.workloads.corpus import Corpus
 from benchclient.workloads.corpus_files import read_corpus
 from benchclient.workloads.fetch import dataset_folders

@@ -14,9 +14,9 @@ from msgspec import structs
 
 from benchclient.base.language import enumerated, tr
 from benchclient.errors import BadInput
+from benchclient.options.distributions import LONGEST, parse_lengths, parse_times
 from benchclient.options.option import flag
 from benchclient.options.spec import DEFAULT_MAX_TOKENS, Spec
-from benchclient.options.values import LONGEST, parse_lengths, parse_times
 from benchclient.protocols import PROTOCOLS
 from benchclient.protocols.base import Generation, present
 from benchclient.protocols.request import Request, TokenIds

@@ -6,7 +6,7 @@ import string
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from benchclient.options.values import Distribution
+from benchclient.options.distributions import Distribution
 from benchclient.protocols.reasoning import split_reasoning
 from benchclient.protocols.request import Request, Text
 from benchclient.workloads.answers import narrow

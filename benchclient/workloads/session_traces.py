@@ -14,7 +14,7 @@ import msgspec
 from benchclient.base.language import phrase, tr
 from benchclient.base.text import listing, one_line
 from benchclient.errors import BadInput
-from benchclient.options.values import LONGEST
+from benchclient.options.distributions import LONGEST
 from benchclient.workloads.collect import DatasetType, one_file, rows_of, source_of
 from benchclient.workloads.items import Workload
 from benchclient.workloads.options import Options

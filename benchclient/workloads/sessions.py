@@ -10,7 +10,7 @@ from itertools import takewhile
 
 from msgspec import structs
 
-from benchclient.options.values import Distribution
+from benchclient.options.distributions import Distribution
 from benchclient.protocols.request import Request, Text
 from benchclient.protocols.script import POOL_WORDS, Call, Piece, Script
 from benchclient.workloads.items import Workload

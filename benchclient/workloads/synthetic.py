@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from benchclient.base.language import tr
 from benchclient.base.text import one_line
 from benchclient.errors import BadInput
-from benchclient.options.values import Distribution
+from benchclient.options.distributions import Distribution
 from benchclient.protocols.request import Messages, MoreWords, Request, Text
 from benchclient.workloads.items import LazyItems, Workload
 

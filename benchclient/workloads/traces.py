@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from benchclient.base.language import Phrase, phrase, plural, tr
-from benchclient.options.values import LONGEST
+from benchclient.options.distributions import LONGEST
 from benchclient.workloads.answers import narrow
 from benchclient.workloads.collect import (
     DatasetType,

@@ -9,7 +9,7 @@ import pytest
 from support import DONE, FINISH, cli, event, token, usage
 from tokenizers import Tokenizer, models, pre_tokenizers
 
-from benchclient.options.values import parse_lengths
+from benchclient.options.distributions import parse_lengths
 
 FAST = ("--ttft-ms", 5, "--itl-ms", 1, "--output-tokens", 40)
 SYNTHETIC = ("--dataset", "synthetic", "--input-tokens")

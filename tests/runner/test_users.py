@@ -12,9 +12,9 @@ from support import DONE, delta, read_lines, token, usage
 from benchclient.analysis.samples import samples_of
 from benchclient.analysis.summary import summarize
 from benchclient.errors import BadInput
+from benchclient.options.distributions import parse_times
 from benchclient.options.option import build
 from benchclient.options.spec import Spec
-from benchclient.options.values import parse_times
 from benchclient.runner.config import with_config
 from benchclient.runner.plan import make_plan, prompt_rows
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from benchclient.analysis.samples import Floats, Samples, statistic, tidy
 from benchclient.analysis.validity import Evidence, check
-from benchclient.options.values import parse_times
+from benchclient.options.distributions import parse_times
 from benchclient.store.manifest import Notice, warning
 
 BACKLOG_GROWS = "backlog_grows"

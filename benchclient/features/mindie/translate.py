@@ -11,6 +11,7 @@ from benchclient.base.files import read_text
 from benchclient.base.language import phrase, tr
 from benchclient.errors import BadInput
 from benchclient.options import values as v
+from benchclient.options.distributions import checked_lengths
 from benchclient.options.option import declared
 from benchclient.options.spec import Spec
 
@@ -302,7 +303,7 @@ def synthetic_options(config: str | None, notes: list[str]) -> dict[str, Any]:
     options = {"dataset": "synthetic", "requests": requests}
     for key in ("Input", "Output"):
         try:
-            options[f"{key.lower()}_tokens"] = v.checked_lengths(_distribution(table[key]))
+            options[f"{key.lower()}_tokens"] = checked_lengths(_distribution(table[key]))
         except (KeyError, TypeError, ValueError):
             raise BadInput(
                 tr(

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from benchclient.base.language import tr
 from benchclient.errors import BadInput
 from benchclient.options import values
+from benchclient.options.distributions import checked_lengths
 from benchclient.options.slo import Rule, parse_rule
 from benchclient.store.metrics import DRIFT
 
@@ -21,7 +22,7 @@ def parse_pair(text: str) -> str:
     ends = unicodedata.normalize("NFKC", text).split(":")
     if len(ends) > 2:
         raise ValueError(pairs_wanted())
-    return ":".join(str(values.checked_lengths(end)) for end in ends)
+    return ":".join(str(checked_lengths(end)) for end in ends)
 
 
 def parse_slo(value: object) -> tuple[str, ...]:

@@ -12,9 +12,9 @@ from benchclient.base.language import phrase, tr
 from benchclient.errors import BadInput
 from benchclient.features.sweep import pairs
 from benchclient.options import values as v
+from benchclient.options.distributions import checked_lengths
 from benchclient.options.option import Group, build, declared, flag
 from benchclient.options.spec import DEFAULT_CONCURRENCY, Spec
-from benchclient.options.values import checked_lengths
 from benchclient.store.folder import read_versioned
 from benchclient.store.garbled import Garbled
 from benchclient.store.manifest import FORMAT
