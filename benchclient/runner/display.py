@@ -105,6 +105,7 @@ class _Mark(NamedTuple):
     elapsed: float
     successes: int
     done: float  # tokens, or whatever else the throughput counts
+    dropped_events: int
 
 
 class Progress:
@@ -116,18 +117,25 @@ class Progress:
         self._began = time.monotonic()
         self._statuses: Counter[str] = Counter()
         self._done, self._rate = 0.0, METRICS[kind.throughput]
+        # Usage comes last, so a dropped reply's events count as those of whole replies do.
+        self._dropped_events = self._whole_events = self._whole_tokens = 0
         shown = [
             METRICS[key] for key in (("ttft_ms", "tpot_ms") if kind.generates else ("e2e_ms",))
         ]
         self._latest = [(metric, deque[float](maxlen=_WINDOW)) for metric in shown]
-        self._marks = deque([_Mark(0, 0, 0)], maxlen=2)
+        self._marks = deque([_Mark(0, 0, 0, 0)], maxlen=2)
         display.restart()
 
     def add(self, record: Record) -> None:
         self._statuses["dropped" if record.dropped else record.status] += 1
-        if record.status == "ok" or record.dropped:  # as in the report's rate
+        if record.dropped and record.output_source == "events":
+            self._dropped_events += record.output_tokens or 0
+        elif record.status == "ok" or record.dropped:  # as in the report's rate
             self._done += getattr(record, self._rate.of) or 0
         if record.status == "ok":
+            if record.gaps_ms:
+                self._whole_events += len(record.gaps_ms) + 1
+                self._whole_tokens += record.output_tokens or 0
             for metric, samples in self._latest:
                 if metric.read and (value := metric.read(record)) is not None:
                     samples.append(value)
@@ -173,17 +181,20 @@ class Progress:
                 figures.append(f"{figure_name(f'{metric.name}_p50')} {median(samples):,.1f} ms")
             else:
                 figures.append(f"{figure_name(metric.key)} -")
-        if self._done:
+        if self._done or self._dropped_events:
             figures.append(f"{self._recent_rate(elapsed):,.0f} {self._rate.unit}")
         return figures
 
     def _recent_rate(self, elapsed: float) -> float:
         """The mean of a whole night would hide a slowdown in its last hour."""
-        now, last = _Mark(elapsed, self._statuses["ok"], self._done), self._marks[-1]
+        now = _Mark(elapsed, self._statuses["ok"], self._done, self._dropped_events)
+        last = self._marks[-1]
         if elapsed - last.elapsed >= _RATE_SECONDS and now.successes - last.successes >= _WINDOW:
             self._marks.append(now)
         since = self._marks[0]
-        return (now.done - since.done) / (elapsed - since.elapsed)
+        event_size = self._whole_tokens / self._whole_events if self._whole_tokens else 1
+        dropped = (now.dropped_events - since.dropped_events) * event_size
+        return (now.done - since.done + dropped) / (elapsed - since.elapsed)
 
 
 def _span(seconds: float) -> str:

@@ -51,6 +51,20 @@ def test_the_tokens_of_a_dropped_reply_count_in_the_rate(clock, progress, capsys
     assert capsys.readouterr().err.endswith(" 30 tokens/s\n")
 
 
+def test_a_dropped_replys_events_hold_as_many_tokens_as_those_of_whole_ones(
+    clock, progress, capsys
+):
+    dropped = {"status": "cancelled", "dropped": True, "output_source": "events"}
+    progress.add(made_record(output_tokens=10, gaps_ms=[20] * 9, **dropped))
+    clock.now = 5
+    progress.show()
+    assert capsys.readouterr().err.endswith(" 2 tokens/s\n")  # nothing tells their size yet
+    progress.add(made_record(output_tokens=80, gaps_ms=[20] * 19))
+    clock.now = 10
+    progress.show()
+    assert capsys.readouterr().err.endswith(" 12 tokens/s\n")  # 10 events of 4, and 80
+
+
 def test_a_replica_that_stays_down_stays_in_view(clock, progress, capsys):
     clock.now = 5
     progress.show(replicas_down=1)
