@@ -15,7 +15,7 @@ from typing import Any
 import msgspec
 
 from benchclient.base.files import Spool
-from benchclient.base.language import Phrase, enumerated, phrase, plural, tr
+from benchclient.base.language import Phrase, enumerated, phrase, plural, sentences, tr
 from benchclient.base.text import listing
 from benchclient.errors import BadInput
 from benchclient.protocols.request import Chat, Content, Messages, Request, Text
@@ -103,12 +103,15 @@ def collect(
     places: dict[str | None, array[int]] = {}  # these three by subject
     requests: Counter[str | None] = Counter()
     conversations: dict[str | None, str] = {}
-    size = 0
+    size, nulled, first_nulled = 0, 0, ""
     for row in read_rows(path, options.notes, options.hints, mend=mend):
         size += 1
         wanted = not options.rows or row.number in options.rows
         if not (wanted and (item := build(row.opened() if opened else row, dropped))):
             continue
+        if row.may_hold_nan and (found := _not_finite_in(item)):
+            nulled += 1
+            first_nulled = first_nulled or tr("{row}: found {found}.", row=row, found=found)
         places.setdefault(item.subject, array("q")).append(len(spool))
         spool.append(item)
         requests[item.subject] += 1 + len(item.turns)
@@ -118,6 +121,12 @@ def collect(
         options.rows.check(size, path, options.notes)
     if parts := [_counted(noun, number) for noun, number in dropped.items() if number]:
         options.notes.append(tr("Left out of {path}: {names}.", path=path, names=enumerated(parts)))
+    if nulled:
+        why = tr(
+            "JSON has no NaN or Infinity, so null takes its place. Rows with one: {count:,}.",
+            count=nulled,
+        )
+        options.notes.append(sentences(first_nulled, why))
 
     chosen: set[str | None] = set(places)
     if options.subjects:
@@ -131,6 +140,23 @@ def collect(
         first_conversation=next((id for name, id in conversations.items() if name in chosen), None),
         requests=total if total > len(in_use) else None,
     )
+
+
+def _not_finite_in(item: Request) -> str | None:
+    """The first NaN or infinity that the request would send, and its key."""
+    parts = list((item.fields or {}).items())
+    if isinstance(item.content, Chat):
+        key = item.recorded.key if item.recorded else "messages"
+        parts.append((key, [item.content.value, item.turns]))
+    return next((in_key(number, key) for key, part in parts for number in _not_finite(part)), None)
+
+
+def _not_finite(value: object) -> Iterator[float]:
+    if isinstance(value, dict | list | tuple):
+        for one in value.values() if isinstance(value, dict) else value:
+            yield from _not_finite(one)
+    elif isinstance(value, float) and not math.isfinite(value):
+        yield value
 
 
 def _counted(dropped: str, count: int) -> str:

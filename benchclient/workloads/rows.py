@@ -57,6 +57,7 @@ class Row:
     line: int | None
     fields: dict[str, Any]
     body: dict[str, Any] | None = None  # of a batch file's row, once it is `opened`
+    may_hold_nan: bool = False  # or an infinity, which strict JSON cannot
 
     def __str__(self) -> str:
         if self.line is None:
@@ -223,7 +224,7 @@ def read_rows(
     form = format_of(path, hints)
     if form == "parquet":
         for number, fields in enumerate(_parquet_records(path)):
-            yield Row(path, number, None, fields)
+            yield Row(path, number, None, fields, may_hold_nan=True)
     elif form == "xlsx":
         yield from _table_rows(path, sheet_records(path, notes, hints), notes, hints, header)
     elif form == "csv":
@@ -326,7 +327,7 @@ def _json_fields(row: Row, text: str, mend: bool) -> dict[str, Any]:
     try:
         value = msgspec.json.decode(text)
     except (msgspec.DecodeError, RecursionError):
-        value = _lenient_json(row, text, mend)
+        value, row.may_hold_nan = _lenient_json(row, text, mend), True
     check_depth(value, text, row)
     if not isinstance(value, str | dict):
         raise row.wrong(show(value), tr("one JSON object for each row"))

@@ -1,6 +1,7 @@
 """One's own logs: their times, and their bodies as a server sees them."""
 
 import json
+import math
 
 import pytest
 from support import cli
@@ -138,3 +139,36 @@ def test_prompts_writes_a_log(tmp_path):
 def test_a_limit_of_minus_one_is_no_limit(tmp_path, options, limit):
     plan = planned(tmp_path, {"timestamp": NOON, "request": CHAT | {"max_tokens": -1}}, **options)
     assert [body["max_tokens"] for body in sent(plan)] == [limit]
+
+
+@pytest.mark.parametrize(
+    ("odd", "as_sent", "found"),
+    [
+        ({"temperature": math.nan}, {"temperature": None}, "NaN in `temperature`"),
+        (
+            {"logit_bias": {"7": -math.inf}},
+            {"logit_bias": {"7": None}},
+            "-Infinity in `logit_bias`",
+        ),
+        (
+            {"messages": [ASKED[0] | {"weight": math.inf}]},
+            {"messages": [ASKED[0] | {"weight": None}]},
+            "Infinity in `messages`",
+        ),
+    ],
+)
+def test_a_number_that_json_lacks_is_sent_as_null_with_a_note(tmp_path, odd, as_sent, found):
+    unsent = {"ts": NOON, "request": CHAT, "latency": math.nan}
+    plan = planned(tmp_path, unsent, *[{"ts": NOON + 1, "request": CHAT | odd}] * 2)
+    assert sent(plan)[1:] == [CHAT | as_sent | STREAMING] * 2
+    assert [note for note in plan.workload.notes if "NaN" in note] == [
+        f"{tmp_path}/log.jsonl, line 2 (row #1): found {found}. JSON has no NaN or Infinity, so "
+        "null takes its place. Rows with one: 2."
+    ]
+
+
+def test_that_note_is_also_shown_for_rows_that_are_read_as_prompts(scripted, run, tmp_path):
+    server, path = scripted(), written(tmp_path, CHAT | {"logit_bias": {"7": -math.inf}})
+    outcome = run(server, "--dataset", path, "--lang", "zh")
+    assert outcome.code == 0 and server.posts[0].body["logit_bias"] == {"7": None}
+    assert "-Infinity" in outcome.err and "已用 null 代替" in outcome.err
