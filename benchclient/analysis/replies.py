@@ -57,7 +57,7 @@ class Replies:
         counts[f"output_from_{record.output_source}"] += 1
         if record.empty:
             counts["empty"] += 1
-        elif not any(place.likeliest for place in record.logprobs):
+        elif not (record.logprobs and any(place.likeliest for place in record.logprobs)):
             counts["no_logprobs"] += 1
         if record.degenerate:
             counts["degenerate"] += 1

@@ -44,7 +44,7 @@ _FIELDS = (
 )
 _COMPUTED = ("status", "model", "class", "gaps", "pooled_in_bounds", "usual_gap_ms")
 _read_fields = attrgetter(*_FIELDS)
-_BATCH = 4096
+_BATCH = 512
 
 
 class Stats(msgspec.Struct):
@@ -154,15 +154,15 @@ class _Column:
     def __init__(self) -> None:
         self._data, self._count = array("d"), 0
 
-    def extend(self, values: Floats) -> None:
-        data = values.tobytes()
-        if len(self._data) <= 1:
-            only = self._data.tobytes() or data[: self._data.itemsize]
-            self._data = array(
-                "d", only if data == only * len(values) else only * self._count + data
-            )
+    def extend(self, values: Sequence[float | None]) -> None:
+        alike = values.count(values[0]) == len(values)
+        data = np.array(values[:1] if alike else values, dtype=float).tobytes()  # None becomes NaN
+        if len(self._data) <= 1 and alike and self._data.tobytes() in (b"", data):
+            self._data = array("d", data)
         else:
-            self._data.frombytes(data)
+            if len(self._data) == 1:
+                self._data *= self._count
+            self._data.frombytes(data * len(values) if alike else data)
         self._count += len(values)
 
     def values(self) -> Floats:
@@ -217,8 +217,7 @@ class Samples:
         batch: list[tuple[float | None, ...]] = []
 
         def flush() -> None:
-            table = np.array(batch, dtype=float).reshape(-1, len(columns))  # None becomes NaN
-            for column, values in zip(columns.values(), table.T, strict=True):
+            for column, values in zip(columns.values(), zip(*batch, strict=True), strict=False):
                 column.extend(values)
             batch.clear()
 

@@ -11,6 +11,8 @@ _UNSAFE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud8
 
 def printable(text: str) -> str:
     """Spells out whatever a terminal would obey, keeping only line feeds."""
+    if text.isprintable():  # several times quicker to find out
+        return text
     return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 

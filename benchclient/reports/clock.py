@@ -5,6 +5,8 @@ from datetime import datetime, timedelta
 
 from benchclient.base.language import tr
 
+_MILLISECONDS = [f".{ms:03}" for ms in range(1000)]
+
 
 class Clock:
     """The records count their seconds from `started`. If that is no time, all texts are empty."""
@@ -33,7 +35,7 @@ class Clock:
             return ""
         second, ms = divmod(round(self._zero_ms + seconds * 1000), 1000)
         parts = self._second(second)
-        return f"{parts[0]}.{ms:03}{parts[1]}" if parts else ""
+        return parts[0] + _MILLISECONDS[ms] + parts[1] if parts else ""
 
     def time(self, seconds: float | None) -> str:
         """`14:05:03.120`, with the date if that is not the day on which the run started."""

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
 from operator import attrgetter
 from typing import Any
 
@@ -13,6 +14,7 @@ from benchclient.store.record import Record
 Cell = Callable[[Record], object]
 
 _TEXT_SHOWN = 200
+_BATCH = 32  # records, which are quicker to write a column at a time, but can be megabytes each
 
 
 def with_request_rows(
@@ -21,10 +23,11 @@ def with_request_rows(
     """Passes the records on and writes the measured ones, so that the file is read once."""
     columns = _request_columns(kind, clock, mixed)
     writer.writerow(columns)
-    for record in records:
-        if record.phase == "measure":
-            writer.writerow([cell(record) for cell in columns.values()])
-        yield record
+    records = iter(records)
+    while batch := list(islice(records, _BATCH)):
+        measured = [record for record in batch if record.phase == "measure"]
+        writer.writerows(zip(*[map(cell, measured) for cell in columns.values()], strict=True))
+        yield from batch
 
 
 def _request_columns(kind: Kind, clock: Clock, mixed: bool) -> dict[str, Cell]:
@@ -66,7 +69,7 @@ def _metric_cell(metric: Metric) -> Cell:
 def request_value(metric: Metric) -> Callable[[Record], float | None]:
     """Reads one request's value: the largest, if it has several."""
     if read_all := metric.read_all:
-        return lambda one: max(read_all(one), default=None)
+        return lambda one: max(values) if (values := read_all(one)) else None
     if metric.derived != "from_due":
         return metric.read or attrgetter(metric.key)
     as_sent = request_value(METRICS[metric.of])
