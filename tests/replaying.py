@@ -7,7 +7,7 @@ from benchclient.protocols.base import Generation
 from benchclient.protocols.exchange import Exchange
 from benchclient.protocols.request import Request, Text
 from benchclient.worker.messages import Job
-from benchclient.worker.stopwatch import to_record
+from benchclient.worker.recording import to_record
 
 
 def replay(reads, protocol="openai-chat", prompt="Hi", **generation):

@@ -115,8 +115,8 @@ def prompts(**values: Any) -> None:
     """
     with loading():
         from benchclient.runner.config import with_config
-        from benchclient.runner.mix import rows_with_classes
         from benchclient.runner.plan import make_plan
+        from benchclient.runner.prompt_rows import rows_with_classes
 
     options = with_config(given(values), sends=False)
     plan = make_plan(build(Spec, {key: options[key] for key in options if key not in _IGNORED}))

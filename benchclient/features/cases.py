@@ -19,6 +19,7 @@ from benchclient.reports import terminal
 from benchclient.reports.exports import TestCase, to_junit
 from benchclient.reports.html import to_html
 from benchclient.reports.result import Run
+from benchclient.runner.abilities import check_protocol
 from benchclient.runner.config import with_config
 from benchclient.runner.display import Display
 from benchclient.runner.plan import make_plan
@@ -93,7 +94,7 @@ def _check_cases(cases: dict[str, Options], checks: list[TestCase]) -> None:
     for name, case in list(cases.items())[1:]:
         try:
             spec = build(Spec, {key: value for key, value in case.items() if key != "repeat"})
-            make_plan(spec).check_protocol()
+            check_protocol(make_plan(spec))
         except BenchError as error:
             Display().warn(tr("case {name} will fail. {error}", name=name, error=error))
 

@@ -24,9 +24,9 @@ from benchclient.options.classes import (
 from benchclient.options.option import defaults, flag
 from benchclient.options.slo import class_key, parse_rule
 from benchclient.options.spec import Spec
-from benchclient.protocols.base import Generation, present
+from benchclient.protocols.base import Generation
 from benchclient.runner.arrivals import Users, staggered
-from benchclient.runner.plan import Plan, make_plan, prompt_rows, rows_by_job
+from benchclient.runner.plan import Plan, make_plan
 from benchclient.worker.follow_up import Conversation
 from benchclient.worker.messages import Job
 from benchclient.workloads.items import Workload
@@ -142,15 +142,6 @@ class Mix(Plan):
     def route(self, generation: Generation) -> str:
         return next(iter(self.parts.values())).route(generation)
 
-    def check_protocol(self) -> None:
-        for name, part in self.parts.items():
-            with naming_class(name):
-                part.check_protocol()
-        if len({part.route(Generation()) for part in self.parts.values()}) > 1:
-            raise BadInput(
-                tr("Token ids go to another route than text, so a mix cannot have both.")
-            )
-
 
 def _jobs(part: Plan, most: int, skipped: int = 0) -> Iterator[Job]:
     spec = replace(part.spec, requests=most, duration=None)
@@ -246,18 +237,3 @@ def _classed_rows(spec: Spec) -> ClassedRows:
     return ClassedRows(
         spec, plan.workload, plan.adapters, plan.tokenizer, plan.filler, classes=classes
     )
-
-
-def rows_with_classes(plan: Plan) -> Iterator[dict[str, Any]]:
-    """`prompt_rows`, each with its `class`. `--class-column class` reads them back."""
-    if not plan.shares:
-        yield from prompt_rows(plan)
-        return
-    endless = {
-        name: replace(part, spec=replace(part.spec, requests=ENDLESS))
-        for name, part in plan.parts.items()
-    }
-    rows = {name: rows_by_job(part) for name, part in endless.items()}
-    for job in plan.measured():
-        for place, row in enumerate(next(rows.get(job.class_name) or rows[""])):
-            yield row | {"class": job.class_name} | present(due_s=None if place else job.due_s)

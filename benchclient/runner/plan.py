@@ -3,7 +3,7 @@
 import random
 import secrets
 from array import array
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain, islice, repeat, takewhile
@@ -12,17 +12,16 @@ from typing import Any
 
 from msgspec import structs
 
-from benchclient.base.language import enumerated, tr
+from benchclient.base.language import tr
 from benchclient.errors import BadInput
 from benchclient.options.distributions import LONGEST, parse_lengths, parse_times
 from benchclient.options.option import flag
 from benchclient.options.spec import DEFAULT_MAX_TOKENS, Spec
 from benchclient.protocols import PROTOCOLS
-from benchclient.protocols.base import Generation, present
+from benchclient.protocols.base import Generation
 from benchclient.protocols.request import Request, TokenIds
 from benchclient.protocols.sampling import reply_limit_in
-from benchclient.protocols.script import Script
-from benchclient.runner.agents import Sessions, call_rows, check_sessions
+from benchclient.runner.agents import Sessions, check_sessions
 from benchclient.runner.arrivals import Users, due_times, replayed_times, staggered
 from benchclient.runner.dataset import filler_for, load_workload, read_adapters, refuse
 from benchclient.runner.drops import Drops
@@ -36,7 +35,7 @@ from benchclient.workloads.items import Workload, positions
 from benchclient.workloads.needle import NeedleItems
 from benchclient.workloads.prefixes import cold, identity, primers, salted, warmup_request
 from benchclient.workloads.sessions import SessionItems
-from benchclient.workloads.synthetic import ENDLESS, WORDS, Filler, SyntheticItems, Tokenizer
+from benchclient.workloads.synthetic import ENDLESS, Filler, SyntheticItems, Tokenizer
 
 _WARMUP_TOKENS = 16
 _LEAST_WARMUP = 10
@@ -367,130 +366,11 @@ class Plan:
 
     def route(self, generation: Generation) -> str:
         protocol = PROTOCOLS[self.spec.wire]
-        return (protocol.token_route if self._sends_ids else None) or protocol.route(generation)
-
-    def check_protocol(self) -> None:
-        name, protocol, guide = self.spec.wire, PROTOCOLS[self.spec.wire], self.spec.guide
-        if self.spec.images and not protocol.takes_messages:
-            takers = enumerated(name for name, other in PROTOCOLS.items() if other.takes_messages)
-            raise BadInput(
-                tr("{name} cannot take images. These can: {takers}.", name=name, takers=takers)
-            )
-        if self.workload.log and name in self.workload.log.misfits:
-            raise BadInput(self.workload.log.misfits[name])
-        if self.workload.first_conversation and not protocol.takes_messages:
-            raise BadInput(
-                tr(
-                    "{item} has messages that need a chat template, and {name} applies none. Use "
-                    "--protocol openai-chat.",
-                    item=self.workload.first_conversation,
-                    name=name,
-                )
-            )
-        if self.workload.kind in BATCHED and self.workload.kind != protocol.kind:
-            taker = next(name for name, one in PROTOCOLS.items() if one.kind == self.workload.kind)
-            raise BadInput(
-                tr(
-                    "Each row of {source} is a request for {kind}. Use --protocol {taker}, or name "
-                    "a column of text to send with --column.",
-                    source=self.workload.source,
-                    kind=self.workload.kind,
-                    taker=taker,
-                )
-            )
-        if self._sends_ids and not protocol.token_route:
-            takers = tr(" or ").join(name for name, other in PROTOCOLS.items() if other.token_route)
-            raise BadInput(
-                tr(
-                    "{name} cannot take token ids. Use --protocol {takers}.",
-                    name=name,
-                    takers=takers,
-                )
-            )
-        if not protocol.takes_adapters and self._names_models():
-            takers = enumerated(name for name, other in PROTOCOLS.items() if other.takes_adapters)
-            raise BadInput(
-                tr(
-                    "{name} cannot name a model for each prompt. These can: {takers}.",
-                    name=name,
-                    takers=takers,
-                )
-            )
-        if protocol.needs_limit and not self._limits_replies():
-            raise BadInput(tr("{name} needs a limit on each reply. Give --max-tokens.", name=name))
-        if self.spec.logprobs and not protocol.gives_logprobs:
-            takers = enumerated(name for name, other in PROTOCOLS.items() if other.gives_logprobs)
-            raise BadInput(
-                tr(
-                    "{name} cannot ask for --logprobs. These can: {takers}.",
-                    name=name,
-                    takers=takers,
-                )
-            )
-        if self.spec.logprobs and self.spec.no_text:
-            raise BadInput(
-                tr(
-                    "--logprobs keeps each reply's tokens, which --no-text forbids. Drop one of "
-                    "them."
-                )
-            )
-        if guide and guide.kind not in protocol.guides:
-            takers = enumerated(
-                name for name, other in PROTOCOLS.items() if guide.kind in other.guides
-            )
-            raise BadInput(
-                tr(
-                    "{name} has no structured output of this kind. These have: {takers}.",
-                    name=name,
-                    takers=takers,
-                )
-            )
+        return (protocol.token_route if self.sends_ids else None) or protocol.route(generation)
 
     @property
-    def _sends_ids(self) -> bool:
+    def sends_ids(self) -> bool:
         return isinstance(self.workload.items[0].inputs[0], TokenIds)
-
-    def _limits_replies(self) -> bool:
-        of_all = self.reply_limit or self.workload.log or reply_limit_in(self.spec.extra_body)
-        return bool(of_all) or all(item.max_tokens for item in self.workload.items)
-
-    def _names_models(self) -> bool:
-        sent = () if self.synthetic else self.distinct_positions(ENDLESS)
-        return bool(self.adapters) or any(self.item(position).model for position in sent)
-
-
-def one_token_jobs(requests: list[Request]) -> Iterator[Job]:
-    for seq, request in enumerate(requests):
-        yield Job(seq, structs.replace(request, max_tokens=1, unguided=True))
-
-
-def prompt_rows(plan: Plan) -> Iterator[dict[str, Any]]:
-    """What would be measured, as rows that `--dataset` reads back."""
-    return chain.from_iterable(rows_by_job(plan))
-
-
-def rows_by_job(plan: Plan) -> Iterator[Iterable[dict[str, Any]]]:
-    for position, job in zip(plan.positions(), plan.measured(), strict=False):
-        if isinstance(job.follow_up, Script):
-            yield call_rows(job, job.follow_up)
-        else:
-            yield [_row(plan, position, job)]
-
-
-def _row(plan: Plan, position: int, job: Job) -> dict[str, Any]:
-    request = job.whole_request(WORDS)
-    if request.recorded:
-        body = request.recorded_body(request.recorded)
-        return present(item=request.id, due_s=job.due_s, request=body)
-    content = request.content.as_row()
-    if request.turns:  # the server's replies will come between the turns
-        content["messages"] = [*chain(request.messages, *request.turns[: job.requests - 1])]
-    has_limit = plan.spec.output_tokens or plan.item(position).max_tokens
-    limit = request.max_tokens if has_limit else None
-    row = {"item": request.id, **content, "answer": request.answer, **(request.fields or {})}
-    return row | present(
-        depth=request.depth, max_tokens=limit, due_s=job.due_s, model=request.model
-    )
 
 
 def make_plan(spec: Spec) -> Plan:

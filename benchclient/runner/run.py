@@ -20,6 +20,7 @@ from benchclient.options.slo import check_watched
 from benchclient.options.spec import Spec
 from benchclient.reports.facts import dataset_words
 from benchclient.reports.result import Run, rebuild
+from benchclient.runner.abilities import check_protocol
 from benchclient.runner.annotate import Annotators
 from benchclient.runner.display import Display
 from benchclient.runner.plan import Plan, make_plan
@@ -61,7 +62,7 @@ def _execute(spec: Spec, display: Display, plan: Plan | None, source: JobSource 
     if spec.out:
         refuse_if_taken(Path(spec.out).expanduser())
     plan = plan or make_plan(spec)
-    plan.check_protocol()
+    check_protocol(plan)
     if not plan.start:  # once for a series of runs
         for part in plan.parts.values():
             _introduce(part, display)

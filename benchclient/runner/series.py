@@ -13,6 +13,7 @@ from benchclient.options import values
 from benchclient.options.option import build, parse_value
 from benchclient.options.spec import Spec
 from benchclient.reports.result import Run
+from benchclient.runner.abilities import check_protocol
 from benchclient.runner.arrivals import due_times
 from benchclient.runner.display import Display
 from benchclient.runner.engine import served
@@ -110,7 +111,7 @@ def open_series(
 ) -> Iterator[Series]:
     """`slices` is how many there will be, at a guess. By default the folder is `--out`."""
     spec = plan.spec
-    plan.check_protocol()
+    check_protocol(plan)
     with (
         folder or claim_folder(spec.out, spec.label or plan.workload.kind) as path,
         served(replace(spec, out=str(path)), display) as live,

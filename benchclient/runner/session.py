@@ -3,27 +3,26 @@
 import threading
 import time
 import typing
-from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from msgspec import structs
 
-from benchclient.analysis.advice import advice, advice_for, is_refusal, refuses_any_request
 from benchclient.analysis.summary import early_problems
 from benchclient.base import limits
 from benchclient.base.language import Phrase, phrase, tr
-from benchclient.errors import BadInput
 from benchclient.options.classes import naming_class
-from benchclient.protocols.request import Request, Text
+from benchclient.protocols.request import Request
 from benchclient.reports.result import Run
 from benchclient.runner.annotate import Annotators
-from benchclient.runner.dispatch import Dispatcher, Shape, losses
+from benchclient.runner.dispatch import Dispatcher, Shape
 from benchclient.runner.display import Display, Progress
+from benchclient.runner.losses import losses
 from benchclient.runner.outages import Watcher, is_an_answer
-from benchclient.runner.plan import Plan, one_token_jobs
+from benchclient.runner.plan import Plan
+from benchclient.runner.preparation import Preparation, in_words, one_token_jobs, remedy_for
 from benchclient.runner.recovery import checking_recovery
 from benchclient.runner.refresh import Refresher
 from benchclient.runner.sampler import Sampler, note_problems, start_all, stop_all
@@ -34,11 +33,9 @@ from benchclient.store.manifest import Manifest, Notice, in_class, warning
 from benchclient.store.metrics import KINDS
 from benchclient.store.record import CUT_OFF, Failure, Record, invalid_words
 from benchclient.worker.messages import Job
-from benchclient.workloads.images import with_images
 from benchclient.workloads.prefixes import warmup_request
 
 _CHECKPOINT = 1.0
-_IMAGE_QUESTION, _TEST_IMAGE = "What does this show?", (512, 512)
 _NUDGE_SECONDS = 10.0
 _EARLY_CHECKS = (4, 32)  # after so many successes of a phase
 
@@ -102,7 +99,7 @@ class Session:
         if manifest.status == "running":
             manifest.status = "interrupted" if self.stop_requested.is_set() else "complete"
 
-    def _preparation(self, name: str) -> "Preparation":
+    def _preparation(self, name: str) -> Preparation:
         def send(jobs: Iterator[Job], count: int) -> Iterator[Record]:
             return self._unmeasured((structs.replace(job, class_name=name) for job in jobs), count)
 
@@ -173,7 +170,7 @@ class Session:
                 sent += 1
                 arrived += (record.turn or 1) == 1
                 if record.error and record.guided:
-                    trouble = trouble or _in_words(record.error)
+                    trouble = trouble or in_words(record.error)
                 elif record.invalid and record.invalid != CUT_OFF:
                     trouble = trouble or invalid_words(record.invalid)
                 any_valid = any_valid or (record.status == "ok" and not record.invalid)
@@ -280,7 +277,7 @@ class Session:
                         "The run was stopped early: the last {failures:,} requests all failed. "
                         "{remedy}",
                         failures=streak.failures,
-                        remedy=_remedy(streak.last, self.writer.manifest, down),
+                        remedy=remedy_for(streak.last, self.writer.manifest, down),
                     )
                 )
 
@@ -290,133 +287,6 @@ class Session:
 
     def _save_samples(self) -> None:
         self.writer.append_samples([one for sampler in self.samplers for one in sampler.take()])
-
-
-@dataclass(frozen=True)
-class Preparation:
-    plan: Plan
-    manifest: Manifest
-    send: Callable[[Iterator[Job], int], Iterator[Record]]  # that many jobs, unmeasured
-
-    def before(self) -> Iterator[Notice]:
-        if self.plan.warmups:
-            if self.plan.synthetic:
-                self._calibrate(self.plan.synthetic.outline(0).input_tokens)
-            yield from self._warm_up()
-            if self.plan.sends_images:
-                self._count_test_image()
-        if self.plan.cache == "warm":  # last, so that the warm-up pushes nothing out again
-            yield from self._prime()
-
-    def _calibrate(self, typical: int) -> None:
-        """Learns the server's tokens a word, and what its chat template adds."""
-        filler, server = self.plan.filler, self.manifest.server
-        known = filter(None, (server.max_input_tokens, server.max_context_tokens))
-        sizes = filler.sample_sizes(typical, min(known, default=None))
-        items = [
-            Request(f"calibration#{n}", Text(filler.sample(size))) for n, size in enumerate(sizes)
-        ]
-        points = sorted(
-            (sizes[record.seq], record.input_tokens)
-            for record in self.send(one_token_jobs(items), len(items))
-            if record.input_source == "server" and record.input_tokens
-        )
-        if len(points) == len(sizes) and filler.calibrate(*points):
-            self.manifest.workload.calibration = {
-                "tokens_per_word": filler.per_word,
-                "overhead_tokens": filler.overhead,
-            }
-
-    def _count_test_image(self) -> None:
-        """Sends each replica one question without an image, and then with one."""
-        plain, replicas = Request("image-test#0", Text(_IMAGE_QUESTION)), len(self.plan.spec.url)
-        items = [plain] * replicas + [with_images(plain, 1, _TEST_IMAGE) for _ in range(replicas)]
-        counts = {
-            (record.replica, record.images): record.input_tokens or 0
-            for record in self.send(one_token_jobs(items), len(items))
-            if record.input_source == "server"
-        }
-        if len(counts) == len(items):
-            added = min(counts[replica, 1] - counts[replica, 0] for replica in range(replicas))
-            self.manifest.workload.test_image_tokens = added
-
-    def _warm_up(self) -> Iterator[Notice]:
-        plan = self.plan
-        records = list(self.send(plan.warmup(), plan.warmups))
-        if any("token" in one.message.lower() for one in _refusals(records).values()):
-            # The warm-up's short replies may be the cause, as with a `min_tokens` above them.
-            records = list(self.send(plan.warmup(whole_replies=True), plan.warmups))
-        for replica, refusal in _refusals(records).items():
-            if refuses_any_request(refusal) or not plan.other_lengths_follow:
-                self._refuse(replica, refusal)
-        errors = [record.error for record in records if record.error]
-        if not errors or self.manifest.status == "crashed":  # then the server is not to blame
-            return
-        kind = Counter(error.kind for error in errors).most_common(1)[0][0]
-        failure = next(error for error in errors if error.kind == kind)
-        cold = phrase("Check the server's log: it may still have been cold.")
-        yield warning(
-            "warmup_failed",
-            "{failed:,} of {sent:,} warm-up requests failed ({words}). {remedy}",
-            failed=len(errors),
-            sent=len(records),
-            words=_in_words(failure),
-            remedy=_remedy(failure, self.manifest, cold),
-        )
-
-    def _refuse(self, replica: int, failure: Failure) -> None:
-        urls = self.plan.spec.url
-        words = _in_words(failure)
-        if len(urls) > 1:
-            refused = tr(
-                "The replica {url} refused every warm-up request. {words}",
-                url=urls[replica],
-                words=words,
-            )
-        else:
-            refused = tr("The server refused every warm-up request. {words}", words=words)
-        raise BadInput(f"{refused}\n{advice_for(failure.kind, failure.message, self.manifest)}")
-
-    def _prime(self) -> Iterator[Notice]:
-        # Replicas take turns, so each gets one of the copies.
-        primers = [primer for primer in self.plan.primers() for _ in self.plan.spec.url]
-        records = self.send(one_token_jobs(primers), len(primers))
-        if not any([record.status == "ok" for record in records]):  # noqa: C419 (all must be sent)
-            yield warning(
-                "nothing_primed",
-                "--cache warm primed nothing: the prompts share no opening, or the server refused "
-                "it. For synthetic prompts, give --prefix-tokens.",
-            )
-
-    def control(self, trouble: Phrase | str) -> Iterator[Notice]:
-        """After guided requests all went wrong: does the same request work without the guide?"""
-        like = warmup_request(self.plan.item(next(self.plan.positions())), 0)
-        item = Request("control#0", like.content)
-        if [record.status for record in self.send(one_token_jobs([item]), 1)] == ["ok"]:
-            yield warning(
-                "guided_decoding_broken",
-                "Plain generation works, but guided decoding does not ({trouble}). Check the "
-                "server's structured-output backend, and that it supports this schema or mode.",
-                trouble=trouble,
-            )
-
-
-def _in_words(failure: Failure) -> Phrase:
-    return phrase("{place}: {words}", place=failure.kind, words=failure.words or failure.message)
-
-
-def _refusals(records: list[Record]) -> dict[int, Failure]:
-    """By replica, of those that did nothing but refuse."""
-    others = {one.replica for one in records if not (one.error and is_refusal(one.error))}
-    refused = (one for one in records if one.replica not in others)
-    return {one.replica: one.error for one in refused if one.error}
-
-
-def _remedy(failure: Failure, manifest: Manifest, otherwise: Phrase) -> Phrase:
-    if not is_refusal(failure):
-        return otherwise
-    remedy = advice(failure.kind, failure.message, manifest)
-    return remedy or phrase("The server refuses these requests: change what its words name.")
 
 
 class _Streak:

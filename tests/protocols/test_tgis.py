@@ -25,7 +25,7 @@ from benchclient.protocols.tgis import TGIS
 from benchclient.protocols.tgis_messages import read_limits, write_name
 from benchclient.simulator.grpc import Message, write
 from benchclient.worker.messages import Job
-from benchclient.worker.stopwatch import to_record
+from benchclient.worker.recording import to_record
 
 CAPTURES = ROOT / "tests" / "captures" / "tgis"
 NAMES = sorted({path.name.split(".")[0] for path in CAPTURES.iterdir()} - {"model-info"})

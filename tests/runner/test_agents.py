@@ -18,7 +18,8 @@ from benchclient.features.sweep.spec import build_sweep
 from benchclient.features.sweep.words import load_words, plan_words
 from benchclient.options.option import build
 from benchclient.options.spec import Spec
-from benchclient.runner.plan import make_plan, prompt_rows
+from benchclient.runner.plan import make_plan
+from benchclient.runner.prompt_rows import prompt_rows
 from benchclient.store.folder import RunWriter
 from benchclient.store.record import Failure
 

@@ -10,7 +10,9 @@ from benchclient.errors import BadInput
 from benchclient.options.spec import Spec
 from benchclient.protocols import PROTOCOLS
 from benchclient.protocols.base import Generation
-from benchclient.runner.plan import make_plan, prompt_rows
+from benchclient.runner.abilities import check_protocol
+from benchclient.runner.plan import make_plan
+from benchclient.runner.prompt_rows import prompt_rows
 
 ASKED = [{"role": "user", "content": "Hi"}]
 CHAT = {"model": "m", "messages": ASKED}
@@ -68,12 +70,12 @@ def test_a_log_is_replayed_as_recorded(scripted, run, tmp_path):
 def test_every_route_keeps_its_body(tmp_path, protocol, body):
     row = {"ts": NOON, "request": body}
     plan = planned(tmp_path, row, protocol=protocol)
-    plan.check_protocol()
+    check_protocol(plan)
     added = STREAMING if "prompt" in body else {"stream": True}
     assert sent(plan, model="other") == [body | added]
     assert [one["request"] for one in prompt_rows(plan)] == [body]
     with pytest.raises(BadInput, match=rf"line 2 .*does not fit openai-chat.*fits: {protocol}"):
-        planned(tmp_path, {"ts": NOON, "request": CHAT}, row).check_protocol()
+        check_protocol(planned(tmp_path, {"ts": NOON, "request": CHAT}, row))
 
 
 def test_flags_override_a_body(tmp_path):

@@ -15,8 +15,10 @@ from benchclient.errors import BadInput
 from benchclient.options.distributions import parse_times
 from benchclient.options.option import build
 from benchclient.options.spec import Spec
+from benchclient.runner.abilities import check_protocol
 from benchclient.runner.config import with_config
-from benchclient.runner.plan import make_plan, prompt_rows
+from benchclient.runner.plan import make_plan
+from benchclient.runner.prompt_rows import prompt_rows
 
 SIM = ("--slots", 12, "--ttft-ms", 100, "--itl-ms", 10, "--jitter", "20%")
 CHATS = ("--dataset", "synthetic", "--input-tokens", 32)
@@ -66,7 +68,7 @@ def test_plain_values_are_stored_as_numbers():
 )
 def test_chats_that_make_no_sense(options, cause):
     with pytest.raises(BadInput, match=cause):
-        planned(**options).check_protocol()
+        check_protocol(planned(**options))
 
 
 def test_the_turns_and_pauses_of_synthetic_chats_are_drawn():

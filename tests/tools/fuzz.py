@@ -33,7 +33,7 @@ with atheris.instrument_imports(include=["benchclient.protocols", "benchclient.w
     from benchclient.protocols.http2 import Channel, call_headers
     from benchclient.protocols.request import Request, Text
     from benchclient.worker.messages import Job
-    from benchclient.worker.stopwatch import to_record
+    from benchclient.worker.recording import to_record
 
 OVER_HTTP = [name for name, one in PROTOCOLS.items() if one.transport == "http"]
 SETTINGS = [

@@ -9,6 +9,7 @@ from benchclient.base.language import speaking
 from benchclient.errors import BadInput
 from benchclient.options.option import build
 from benchclient.options.spec import Spec
+from benchclient.runner.abilities import check_protocol
 from benchclient.runner.plan import make_plan
 
 PROSE = re.compile(r"(?<![\w-])[A-Za-z]{2,}[,.;:]? [a-z]{2,}\b")
@@ -20,7 +21,7 @@ def said(name, text, options):
     Path(name).write_text(text, encoding="utf-8")
     try:
         plan = make_plan(build(Spec, {"dataset": name, **options}))
-        plan.check_protocol()
+        check_protocol(plan)
     except BadInput as error:
         return str(error)
     return "\n".join(plan.workload.notes)

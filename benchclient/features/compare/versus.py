@@ -23,6 +23,7 @@ from benchclient.options.lang import in_asked_language
 from benchclient.options.option import Use, build, flag, names_for, parse_value
 from benchclient.options.spec import Spec
 from benchclient.reports.document import Line
+from benchclient.runner.abilities import check_protocol
 from benchclient.runner.config import with_config
 from benchclient.runner.display import Display
 from benchclient.runner.plan import make_plan
@@ -174,7 +175,7 @@ def _run_rounds(
     with open_series(make_plan(specs[0]), display, rounds, folder) as series:
         # Every server first, or a mistake in the last would be found after a round on the others.
         for spec in specs:
-            series.plan(spec).check_protocol()
+            check_protocol(series.plan(spec))
         for spec in specs:
             for probes in await_server(spec, display):
                 describe_server(*probes, spec.model)

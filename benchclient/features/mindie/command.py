@@ -24,6 +24,7 @@ from benchclient.options.spec import Spec
 from benchclient.reports.command import command_line
 from benchclient.reports.exports import as_text
 from benchclient.reports.result import Run
+from benchclient.runner.abilities import check_protocol
 from benchclient.runner.config import with_config
 from benchclient.runner.display import Display
 from benchclient.runner.plan import Plan, make_plan
@@ -109,7 +110,7 @@ def _is_mindie(spec: Spec, display: Display) -> bool:
 
 def _measure(plan: Plan, save_path: Path) -> Run:
     spec, display = plan.spec, Display()
-    plan.check_protocol()  # before a folder is made for it
+    check_protocol(plan)  # before a folder is made for it
     display.note(
         tr(
             "The same run in benchclient's own flags:\n  {command}",
