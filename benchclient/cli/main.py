@@ -7,6 +7,7 @@ try:
     import pkgutil
     import signal
     import sys
+    import threading
     from typing import Any
 
     import click
@@ -177,6 +178,16 @@ def _invoke(arguments: list[str]) -> int:
         signals.append(number)
         raise KeyboardInterrupt
 
+    def on_unraisable(lost: "sys.UnraisableHookArgs") -> None:
+        """A finalizer swallows an interrupt, so that is sent again once it has returned."""
+        if isinstance(lost.exc_value, KeyboardInterrupt):
+            again = threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGTERM))
+            again.daemon = True
+            again.start()
+        else:
+            sys.__unraisablehook__(lost)
+
+    sys.unraisablehook = on_unraisable
     signal.signal(signal.SIGTERM, interrupt)
     if signal.getsignal(signal.SIGINT) is not signal.SIG_IGN:
         signal.signal(signal.SIGINT, interrupt)

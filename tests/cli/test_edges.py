@@ -81,6 +81,28 @@ def test_ctrl_c_during_imports_is_an_interrupt(module, error):
     assert done.returncode == 130 and "Traceback" not in done.stderr
 
 
+# Python prints an exception that is raised in a finalizer, and carries on.
+IN_A_FINALIZER = """
+import signal, time
+from benchclient.cli import main
+class Connection:
+    def __del__(self):
+        signal.raise_signal(signal.{name})
+def wait_for_the_server(_):
+    Connection()
+    time.sleep(10)
+main._run = wait_for_the_server
+main.main()
+"""
+
+
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM"])
+def test_a_signal_that_comes_in_a_finalizer_is_not_lost(name):
+    script = IN_A_FINALIZER.format(name=name)
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (130, "Interrupted.\n")
+
+
 def nested(levels):
     return '{"not":' * levels + "{}" + "}" * levels
 
