@@ -5,7 +5,7 @@ import os
 import re
 from array import array
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
@@ -103,15 +103,13 @@ def collect(
     places: dict[str | None, array[int]] = {}  # these three by subject
     requests: Counter[str | None] = Counter()
     conversations: dict[str | None, str] = {}
-    size, nulled, first_nulled = 0, 0, ""
+    size, nulled = 0, Nulled()
     for row in read_rows(path, options.notes, options.hints, mend=mend):
         size += 1
         wanted = not options.rows or row.number in options.rows
         if not (wanted and (item := build(row.opened() if opened else row, dropped))):
             continue
-        if row.may_hold_nan and (found := _not_finite_in(item)):
-            nulled += 1
-            first_nulled = first_nulled or tr("{row}: found {found}.", row=row, found=found)
+        nulled.add(row, _sent_parts(item))
         places.setdefault(item.subject, array("q")).append(len(spool))
         spool.append(item)
         requests[item.subject] += 1 + len(item.turns)
@@ -121,12 +119,7 @@ def collect(
         options.rows.check(size, path, options.notes)
     if parts := [_counted(noun, number) for noun, number in dropped.items() if number]:
         options.notes.append(tr("Left out of {path}: {names}.", path=path, names=enumerated(parts)))
-    if nulled:
-        why = tr(
-            "JSON has no NaN or Infinity, so null takes its place. Rows with one: {count:,}.",
-            count=nulled,
-        )
-        options.notes.append(sentences(first_nulled, why))
+    nulled.note(options.notes)
 
     chosen: set[str | None] = set(places)
     if options.subjects:
@@ -142,13 +135,33 @@ def collect(
     )
 
 
-def _not_finite_in(item: Request) -> str | None:
-    """The first NaN or infinity that the request would send, and its key."""
-    parts = list((item.fields or {}).items())
+class Nulled:
+    """The rows with a NaN or an infinity, which becomes null."""
+
+    def __init__(self) -> None:
+        self._count, self._first = 0, ""
+
+    def add(self, row: Row, parts: Iterable[tuple[str, object]]) -> None:
+        if not row.may_hold_nan:
+            return
+        odd = (in_key(number, key) for key, part in parts for number in _not_finite(part))
+        if found := next(odd, None):
+            self._count += 1
+            self._first = self._first or tr("{row}: found {found}.", row=row, found=found)
+
+    def note(self, notes: list[str]) -> None:
+        if self._count:
+            why = tr(
+                "JSON has no NaN or Infinity, so null takes its place. Rows with one: {count:,}.",
+                count=self._count,
+            )
+            notes.append(sentences(self._first, why))
+
+
+def _sent_parts(item: Request) -> Iterator[tuple[str, object]]:
+    yield from (item.fields or {}).items()
     if isinstance(item.content, Chat):
-        key = item.recorded.key if item.recorded else "messages"
-        parts.append((key, [item.content.value, item.turns]))
-    return next((in_key(number, key) for key, part in parts for number in _not_finite(part)), None)
+        yield item.recorded.key if item.recorded else "messages", [item.content.value, item.turns]
 
 
 def _not_finite(value: object) -> Iterator[float]:

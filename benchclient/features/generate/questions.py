@@ -21,7 +21,7 @@ from benchclient.features.generate.odd_rows import odd_row_notes
 from benchclient.features.generate.spec import GenerateSpec
 from benchclient.options.spec import Spec
 from benchclient.protocols.request import Chat, Request, Text
-from benchclient.workloads.collect import content_of, is_blank, needs_chat, settings_of
+from benchclient.workloads.collect import Nulled, content_of, is_blank, needs_chat, settings_of
 from benchclient.workloads.options import (
     Template,
     parse_rows,
@@ -43,10 +43,13 @@ class InputRows:
         self.path, self.hints, self.format = path, hints, format_of(path, hints)
         self._spool = Spool(tuple[int | None, dict[str, Any]])
         self.columns: dict[str, bool] = {}  # in order of appearance: whether any cell is filled
+        nulled = Nulled()
         for row in read_rows(path, notes, hints):
+            nulled.add(row, row.fields.items())
             self._spool.append((row.line, row.fields))
             for name, value in row.fields.items():
                 self.columns[name] = self.columns.get(name) or not is_blank(value)
+        nulled.note(notes)
         if not len(self):
             raise BadInput(tr("{path} holds no rows.", path=path))
 

@@ -110,6 +110,13 @@ def test_replies_of_32768_tokens_arrive_whole(flags, simulator, generate, rows, 
     assert "cut off by a length limit: 1" in done.out
 
 
+def test_a_nan_becomes_null_with_a_note(scripted, generate, rows, tmp_path):
+    rows("a", {"prompt": "b", "score": float("nan")})
+    done = generate(scripted())
+    assert done.code == 0 and "line 2 (row #1): found NaN in `score`" in done.err
+    assert read_lines(tmp_path / "out.jsonl")[1]["score"] is None
+
+
 @pytest.mark.parametrize("suffix", ["xlsx", "csv"])
 def test_a_survey_gets_its_three_columns(suffix, simulator, generate, tmp_path):
     """The survey is made up, from words that a model wrote."""
