@@ -113,7 +113,7 @@ class Event(msgspec.Struct, gc=False):
 
 
 # A frame that holds some text and nothing else, as nearly all do, may be returned as that text.
-# The same frame with any other text must then mean that text, whatever frames came in between.
+# Later frames that differ from it only in their text may then be taken as text, and not decoded.
 Decode = Callable[[bytes], Event | str]
 
 

@@ -112,26 +112,19 @@ class Exchange:
         is_event_stream = isinstance(self._framer, EventStreamFramer)
         if not (is_event_stream and self._between_events and self.http.can_skip_chunks):
             return 0
-        if texts := self._texts_in(reads):
+        if self._template and (texts := self._template.texts(reads)):
             self.reply.add_texts(texts, stamps)
-            taken = len(reads)
+            taken, self._misses = len(reads), 0
         else:
             frames = lone_frames(reads)
             self._read(frames, stamps)
             taken = len(frames)
+            self._template, self._misses = None, self._misses + 1
+            if frames and self._misses <= _MOST_MISSES:  # only of a frame that was really decoded
+                spare = self._protocol.decoder(self._generation, self._request)
+                self._template = template_of(reads[taken - 1], frames[-1], spare)
         self.http.body_size += sum(map(len, reads[:taken])) - taken * _CHUNK_BYTES
         return taken
-
-    def _texts_in(self, reads: list[bytes]) -> list[str] | None:
-        if not self._template and self._misses < _MOST_MISSES:
-            decode = self._protocol.decoder(self._generation, self._request)
-            self._template = template_of(reads[0], decode)
-        texts = self._template.texts(reads) if self._template else None
-        if not texts:
-            self._template, self._misses = None, self._misses + 1
-        elif len(reads) > 1:  # one alone may be what the template was made of
-            self._misses = 0
-        return texts
 
     def closed(self, reason: Phrase | str | None = None) -> None:
         """The server closed the connection: in good order, or with the error `reason`."""

@@ -58,11 +58,8 @@ class Template:
         return texts if all(texts) else None
 
 
-def template_of(read: bytes, decode: Decode) -> Template | None:
-    """Of a lone event, if it holds only text. `decode` is spoiled for any other use."""
-    if not (frames := lone_frames([read])):
-        return None
-    frame = frames[0]
+def template_of(read: bytes, frame: bytes, decode: Decode) -> Template | None:
+    """Of a lone event and its frame, if that holds only text. `decode` is of no use afterwards."""
     opening = read[read.index(LF) + 1 : -len(frame + EVENT_END)]
     try:
         if not isinstance(text := decode(frame), str):

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable, Iterable, Iterator
-from itertools import islice
 from operator import attrgetter
 from typing import Any
 
@@ -14,7 +13,6 @@ from benchclient.store.record import Record
 Cell = Callable[[Record], object]
 
 _TEXT_SHOWN = 200
-_BATCH = 32  # records, which are quicker to write a column at a time, but can be megabytes each
 
 
 def with_request_rows(
@@ -23,11 +21,10 @@ def with_request_rows(
     """Passes the records on and writes the measured ones, so that the file is read once."""
     columns = _request_columns(kind, clock, mixed)
     writer.writerow(columns)
-    records = iter(records)
-    while batch := list(islice(records, _BATCH)):
-        measured = [record for record in batch if record.phase == "measure"]
-        writer.writerows(zip(*[map(cell, measured) for cell in columns.values()], strict=True))
-        yield from batch
+    for record in records:
+        if record.phase == "measure":
+            writer.writerow([cell(record) for cell in columns.values()])
+        yield record
 
 
 def _request_columns(kind: Kind, clock: Clock, mixed: bool) -> dict[str, Cell]:

@@ -33,6 +33,7 @@ _LAST_CHUNK = b"0\r\n\r\n"
 _BUFFER = mmap.mmap(-1, _READ_BYTES)
 _BUFFERS = (_BUFFER,)
 _MOST_UNPARSED = 1 << 15  # bytes, which bounds the memory that a flood can take
+_SILENCE_NS = LATER_NS * 5 // 4  # its end is news for whoever watches for outages, and cannot wait
 _READ, _WRITE = 1, 2
 
 _OUT_OF_RESOURCES = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM, errno.EADDRNOTAVAIL)
@@ -99,7 +100,7 @@ class Connection:
         self._listener: Receiver | None = None
         self._unsent = memoryview(b"")
         self._unparsed: list[Read] = []
-        self._room = 0  # for more bytes to pile up, until the next late parse
+        self._room = self._room_until = 0  # how many more bytes may pile up, and until when
         self._parses_soon = self._parses_later = False
         # Set by the listener once its events can wait. Returns how many of the reads it took.
         self.on_batch: Callable[[list[bytes], list[int]], int] | None = None
@@ -148,9 +149,10 @@ class Connection:
             data = tls.decrypt(data)
         if data:  # session tickets are not timed: they predate the request
             timespec = ancillary[0][2] if ancillary else None
-            self._unparsed.append((data, timespec, monotonic_ns(), clock.offset, clock.blind_since))
-            self._room -= size
-            if self._room < 0 or not data.endswith(EVENT_END):
+            now = monotonic_ns()
+            self._unparsed.append((data, timespec, now, clock.offset, clock.blind_since))
+            self._room -= len(data)
+            if self._room < 0 or now > self._room_until or not data.endswith(EVENT_END):
                 self._hurry(data)
         if not size:
             self._lost(None)
@@ -176,7 +178,7 @@ class Connection:
         if not reads:
             return
         stamps = self._clock.stamps(reads, self._latest)
-        self._latest = stamps[-1]
+        is_slow, self._latest = stamps[0] - self._latest > _SILENCE_NS, stamps[-1]
         taken = self.on_batch([read[0] for read in reads], stamps) if self.on_batch else 0
         for place in range(taken, len(reads)):
             data, _, _, _, blind_since = reads[place]
@@ -184,9 +186,8 @@ class Connection:
                 self._listener.on_data(data, stamps[place], stamps[place] - blind_since)
             else:
                 self.close()  # bytes that nobody asked for
-        # The end of a silence cannot wait: it is news for whoever watches for outages.
-        if self.on_batch and monotonic_ns() - self._latest < LATER_NS // 2:
-            self._room = _MOST_UNPARSED
+        if self.on_batch and not is_slow:
+            self._room, self._room_until = _MOST_UNPARSED, reads[-1][2] + _SILENCE_NS
             if not self._parses_later:
                 self._parses_later = True
                 self._deferred.add_later(self._parse_late)

@@ -18,7 +18,8 @@ from support import DONE, FINISH, HEAD, LAST_CHUNK, ROOT, chunk, delta, event, t
 
 from benchclient.protocols import PROTOCOLS
 from benchclient.protocols.base import Generation
-from benchclient.protocols.lone_events import template_of
+from benchclient.protocols.exchange import Exchange
+from benchclient.protocols.lone_events import lone_frames, template_of
 from benchclient.protocols.request import Request, Text
 from benchclient.worker.clock import Clock
 from benchclient.worker.connection import Connection, Dialer, Tls
@@ -124,6 +125,7 @@ class Line:
     ):
         self._tls = tls
         self.clock, (near, self._far) = clock or Clock(), socket.socketpair()
+        self.clock.blind_since = 1 << 62  # as the monitor keeps it while the worker is on time
         near.setblocking(False)
         setup = made_setup(protocol=protocol, **limits)
         dialer = Dialer(setup.targets[0], self.clock, deferred, 1)
@@ -168,20 +170,19 @@ def comparable(record):
 
 def check(deferred, protocol, pieces, late=(), contexts=None):
     records = []
-    for at_once in (True, False):
+    for batch in (1, 2 + len(pieces) % 3, len(pieces) + 1):
         clock = ScriptedClock()
         clock.late = late
         with Line(deferred, protocol, clock, tls=contexts and TlsServer(*contexts)) as line:
-            for piece in pieces:
+            for count, piece in enumerate(pieces, start=1):
                 line.write(piece)
-                if at_once:
+                if count % batch == 0:
                     line.connection.parse()
             line.hang_up()
             records.append(line.request.get(timeout=20))
-    one_by_one, batched = records
-    expected = replay(list(enumerate(pieces, start=1)), protocol)
-    assert comparable(batched) == comparable(one_by_one) == comparable(expected), pieces
-    assert batched.merged_events == one_by_one.merged_events, pieces
+    expected = comparable(replay(list(enumerate(pieces, start=1)), protocol))
+    assert list(map(comparable, records)) == [expected] * 3, pieces
+    assert len({one.merged_events for one in records}) == 1, pieces
 
 
 def split(raw, rng):
@@ -273,7 +274,52 @@ def test_the_token_events_of_real_servers_share_a_template(server):
     reads = [chunk(one) for one in re.findall(rb"data: .*\n\n", raw)[2:4]]
     decode = PROTOCOLS["openai-chat"].decoder(Generation(), Request("item#0", Text("Hi")))
     sent = [json.loads(read[read.index(b"{") :])["choices"][0]["delta"] for read in reads]
-    assert template_of(reads[0], decode).texts(reads) == [one["content"] for one in sent]
+    template = template_of(reads[0], lone_frames(reads)[0], decode)
+    assert template.texts(reads) == [one["content"] for one in sent]
+
+
+def in_batches(protocol, *batches):
+    """An exchange that has had its first event, and then those of each batch at once."""
+    exchange = Exchange(PROTOCOLS[protocol], Generation(), Request("item#0", Text("Hi")))
+    exchange.feed(HEAD + batches[0][0], 0)
+    taken = [exchange.feed_lone_events(reads, [1] * len(reads)) for reads in batches[1:]]
+    return exchange, taken
+
+
+@pytest.mark.parametrize("escaped", [True, False])
+def test_only_the_first_batch_of_like_events_is_decoded(monkeypatch, escaped):
+    text = json.dumps({"choices": [{"delta": {"content": "你"}}]}, ensure_ascii=escaped)
+    reads = [chunk(f"data: {text}\n\n".encode())] * 5
+    exchange, _ = in_batches("openai-chat", reads, reads)
+    monkeypatch.delattr("benchclient.protocols.openai._read")
+    assert exchange.feed_lone_events(reads, [2] * 5) == 5
+    assert exchange.reply.stamps.tolist() == [0, *[1] * 5, *[2] * 5]
+
+
+@pytest.mark.parametrize("before", [0, 1])
+@pytest.mark.parametrize("odd", [b"%x" % (len(token("a")) + 1), b"%x" % (len(token("a")) - 1)])
+def test_a_chunk_of_another_size_is_left_to_the_http_parser(odd, before):
+    usual = chunk(token("a"))
+    batches = [[usual]] * (1 + before) + [[usual, odd + usual[len(odd) :]]]
+    assert in_batches("openai-chat", *batches)[1][-1] == 1
+
+
+def test_an_event_that_differs_elsewhere_is_decoded():
+    usual = chunk(token("a"))
+    finished = usual.replace(b'"finish_reason": null', b'"finish_reason":"eos"')
+    exchange, _ = in_batches("openai-chat", [usual], [usual], [usual, finished])
+    assert exchange.reply.finish_reason == "stop"
+
+
+def test_text_after_reasoning_is_not_taken_again_from_the_last_event():
+    def said(kind, **fields):
+        return chunk(event({"type": f"response.{kind}", **fields}))
+
+    words = [said("output_text.delta", delta=word) for word in "abc"]
+    exchange, _ = in_batches("openai-responses", [said("reasoning_text.delta", delta="hm")], words)
+    output = [{"type": "message", "content": [{"type": "output_text", "text": "abc"}]}]
+    exchange.feed(said("completed", response={"status": "completed", "output": output}), 2)
+    assert (exchange.reply.text, len(exchange.reply.stamps)) == ("abc", 4)
 
 
 START = HEAD, chunk(token("a")), chunk(token("b")), chunk(token("c"))
@@ -292,13 +338,18 @@ def test_the_first_token_is_heard_at_once_and_the_others_soon(deferred):
         line.request.get(timeout=20)
 
 
-def test_the_end_of_a_silence_is_heard_at_once(deferred):
+@pytest.mark.parametrize("busy", [False, True])
+def test_the_end_of_a_silence_is_heard_at_once(deferred, monkeypatch, busy):
+    if busy:  # then the work that was put off is not done
+        monkeypatch.setattr(deferred, "add_later", lambda work: None)
     with Line(deferred) as line:
-        line.write(*START)
-        gevent.sleep(0.25)
+        line.write(*START[:2])
         before = line.heard_s
+        assert line.connection.on_batch
+        line.write(*START[2:])
+        gevent.sleep(0.3)
         line.write(chunk(token("d")))
-        assert line.heard_s > before + 0.2
+        assert line.heard_s > before + 0.29
         line.hang_up()
         line.request.get(timeout=20)
 
@@ -350,6 +401,20 @@ def test_a_request_is_dropped_at_its_own_token(deferred):
         line.write(*START)
         gevent.sleep(0.01)
         assert line.request.ready() and line.request.value.dropped
+
+
+def test_large_records_that_end_in_a_small_read_do_not_pile_up(deferred, contexts):
+    tls = contexts and TlsServer(*contexts)
+    with Line(deferred, clock=ScriptedClock(), tls=tls) as line:
+        line.write(*START[:2])
+        first = line.heard_s
+        if tls:
+            whole = tls.packets
+            tls.packets = lambda piece: [(raw := b"".join(whole(piece)))[:-1], raw[-1:]]
+        line.write(*[chunk(token("b" * 12_000))] * 3)
+        assert line.heard_s > first
+        line.hang_up()
+        line.request.get(timeout=20)
 
 
 def test_a_flood_of_small_reads_does_not_pile_up(deferred):
