@@ -26,6 +26,11 @@ def heed_ignored_signals():
             signal.signal(number, lambda *_: None)
 
 
+def pytest_collection_modifyitems(items):
+    """Each `alone` test waits for the running ones to end. In a row, they wait only once."""
+    items.sort(key=lambda item: not item.get_closest_marker("alone"))
+
+
 @pytest.hookimpl(wrapper=True, tryfirst=True)  # first, so that waiting is no part of the timeout
 def pytest_runtest_protocol(item):
     """Tests share a lock among xdist's processes, and one that is marked `alone` owns it."""
