@@ -83,6 +83,7 @@ def for_a_while(server, trouble, seconds):
     return down, time.time()
 
 
+@pytest.mark.slow
 def test_two_restarts_are_reported_to_within_two_seconds(going, simulator):
     ports = ("--port", free_port(), "--management-port", free_port())
     server, truths = simulator(*ports, *FAST), []
@@ -107,6 +108,7 @@ def test_two_restarts_are_reported_to_within_two_seconds(going, simulator):
     assert "The server was down 2 times" in done.out and done.err.count("is back after") == 2
 
 
+@pytest.mark.slow
 def test_a_gateways_errors_use_up_few_of_the_requests(going, switchable):
     server = switchable()
     slos = ("--slo", "outages<=1", "--slo", "longest_outage<1m", "--slo", "availability>=10%")

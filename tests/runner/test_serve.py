@@ -131,6 +131,7 @@ def test_a_given_ready_timeout_holds(engine):
     assert build(Spec, {"serve": "vllm:m", "ready_timeout": 120.0}).ready_timeout == 120
 
 
+@pytest.mark.slow
 def test_a_failed_run_stops_even_children_that_hide_and_ignore_sigterm(engine):
     done = cli("run", "--serve", engine("--fault", "http_500=100%", manner="stubborn"), *SMALL)
     assert (done.code, len(engine.starts[0]), engine.left) == (1, 4, [])

@@ -77,6 +77,7 @@ def test_a_ramp_and_bursts():
 
 @pytest.mark.alone
 @pytest.mark.parametrize("workers", [1, 3])
+@pytest.mark.slow
 def test_a_constant_rate_sends_exactly_its_count(run, simulator, workers):
     server = simulator("--ttft-ms", 50, "--output-tokens", 1)
     done = run(

@@ -59,6 +59,7 @@ def test_more_slots_are_told_as_a_trade(tmp_path):
     assert "No longer found" in explanation["message"] and explanation["gone_findings"]
 
 
+@pytest.mark.slow
 def test_a_live_queue_follows_from_decode_or_from_slots(simulator, tmp_path):
     def measure(name, slots, itl_ms):
         url = simulator("--slots", slots, "--ttft-ms", 30, "--itl-ms", itl_ms).url

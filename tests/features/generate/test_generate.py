@@ -118,6 +118,7 @@ def test_a_nan_becomes_null_with_a_note(scripted, generate, rows, tmp_path):
 
 
 @pytest.mark.parametrize("suffix", ["xlsx", "csv"])
+@pytest.mark.slow
 def test_a_survey_gets_its_three_columns(suffix, simulator, generate, tmp_path):
     """The survey is made up, from words that a model wrote."""
     pick = random.Random(0).choice
@@ -201,6 +202,7 @@ def test_retry_after_holds_back_every_row(wait, scripted, generate, rows):
     assert early == ["a", "b"]  # the second was in the worker's hand
 
 
+@pytest.mark.slow
 def test_waiting_behind_a_long_reply_uses_up_no_try(scripted, generate, rows):
     busy = threading.Lock()
 

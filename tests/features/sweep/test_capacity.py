@@ -52,6 +52,7 @@ def sweep(tmp_path):
     return start
 
 
+@pytest.mark.slow
 def test_six_slots_are_found(sweep, simulator, tmp_path):
     server = simulator("--slots", 6, "--ttft-ms", 20, "--itl-ms", 100, "--output-tokens", 5)
     flags = ("--search", "concurrency", "--slo", "ttft_p99<200ms", "--requests", "2x")

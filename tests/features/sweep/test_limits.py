@@ -19,6 +19,7 @@ def about(folder):
 
 
 @pytest.mark.alone
+@pytest.mark.slow
 def test_the_knee_of_a_server_with_few_slots(simulator, tmp_path):
     url, out = simulator("--slots", 4, "--ttft-ms", 30, "--itl-ms", 10).url, tmp_path / "sweep"
     done = cli("sweep", "--url", url, *LOAD, "--concurrency", "2,4,8,12", "--out", out)
@@ -45,6 +46,7 @@ def test_the_knee_of_a_server_with_few_slots(simulator, tmp_path):
     assert "No cause was found for the knee." in said and "in decode" not in said
 
 
+@pytest.mark.slow
 def test_a_search_names_only_a_cause_that_fits_the_missed_slo(simulator, tmp_path):
     url, out = simulator("--slots", 1, "--ttft-ms", 50, "--itl-ms", 20).url, tmp_path / "sweep"
     search = ("--search", "concurrency", "--max-load", 2, "--slo", "ttft_p50<150ms")
