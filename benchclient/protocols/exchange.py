@@ -15,7 +15,13 @@ from benchclient.protocols.framers import (
     words_of,
 )
 from benchclient.protocols.http import ResponseReader, body_words
-from benchclient.protocols.lone_events import EVENT_END, Template, lone_frames, template_of
+from benchclient.protocols.lone_events import (
+    EVENT_END,
+    Template,
+    as_lone_reads,
+    lone_frames,
+    template_of,
+)
 from benchclient.protocols.reply import Reply
 from benchclient.protocols.request import Request
 from benchclient.protocols.sampling import ignores_eos, reply_limit, setting
@@ -31,6 +37,7 @@ _OVERLOADED = re.compile(
 _MESSAGE_LENGTH = 4000
 _TORN = "truncated", phrase("the reply ended inside an event")
 _CHUNK_BYTES = 7  # around a lone event, at most
+_MANY_EVENTS_BYTES = 2048  # in one read, as when the worker is behind
 _MOST_MISSES = 3  # of templates in a row, on a server whose events all differ
 
 Verdict = tuple[str, Phrase | str]  # its kind, and our words or the server's
@@ -86,6 +93,17 @@ class Exchange:
         return kind == "http_429" or bool(said)
 
     def feed(self, data: bytes, stamp: int) -> None:
+        if len(data) < _MANY_EVENTS_BYTES:
+            self._feed(data, stamp)
+            return
+        for reads in as_lone_reads(data):
+            taken = self.feed_lone_events(reads, [stamp] * len(reads))
+            if not self.over and taken < len(reads):
+                self._feed(b"".join(reads[taken:]), stamp)
+            if self.over:
+                return
+
+    def _feed(self, data: bytes, stamp: int) -> None:
         self.started = True
         http = self.http
         try:

@@ -2,6 +2,8 @@
 
 import json
 import re
+from collections.abc import Iterator
+from itertools import pairwise
 
 import msgspec
 
@@ -9,12 +11,24 @@ from benchclient.protocols.base import Decode
 from benchclient.protocols.framers import CR, LF
 
 EVENT_END = b"\n\n\r\n"  # of an event and of its chunk, so the body goes on
+_BATCH = 32  # events, since one that differs has all of its batch decoded
 
 # The chunk's size, and the event with its frame.
 _lone_event = re.compile(
     rb"([0-9a-fA-F]{1,3})\r\n((?:event: [\w.]+delta\n)?data:( ?{.*)\n\n)\r\n"
 ).fullmatch
 _decode_text = msgspec.json.Decoder(str).decode
+
+
+def as_lone_reads(data: bytes) -> Iterator[list[bytes]]:
+    """A large read in batches, cut after each event. Either end may be part of something else."""
+    *events, rest = data.split(EVENT_END)
+    reads = [event + EVENT_END for event in events]
+    for start, end in pairwise([0, *range(1, len(reads), _BATCH), len(reads)]):
+        if start < end:
+            yield reads[start:end]
+    if rest:
+        yield [rest]
 
 
 def lone_frames(reads: list[bytes]) -> list[bytes]:

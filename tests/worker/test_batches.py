@@ -219,6 +219,22 @@ def test_any_split_of_a_generated_stream_gives_the_same_record(
         check(deferred, protocol, split(bytes(raw), rng), rng.sample(range(16), k=8), contexts)
 
 
+@pytest.mark.parametrize("protocol", TOKEN_OF)
+def test_a_read_of_many_events_gives_the_same_record_as_small_ones(protocol):
+    rng = random.Random(protocol)
+    for _ in range(100):
+        events = [TOKEN_OF[protocol](rng.choice(["a", " the", "你", "\n\n"])) for _ in range(120)]
+        for odd in rng.choices(ODD_EVENTS, k=rng.randrange(3)):
+            events.insert(rng.randrange(len(events)), odd)
+        raw = bytearray(HEAD + b"".join(map(chunk, [*events, FINISH, DONE])) + LAST_CHUNK)
+        if rng.random() < 0.3:
+            raw[rng.randrange(len(HEAD), len(raw))] = rng.choice(b"\r\n0f{x")
+        cuts = sorted({0, len(raw), *rng.choices(range(len(raw)), k=rng.randrange(3))})
+        large = [(ms, bytes(raw[start:end])) for ms, (start, end) in enumerate(pairwise(cuts), 1)]
+        small = [(ms, one[at : at + 500]) for ms, one in large for at in range(0, len(one), 500)]
+        assert comparable(replay(large, protocol)) == comparable(replay(small, protocol)), large
+
+
 def test_bytes_that_only_look_like_a_chunk_with_one_event(deferred, no_hurry):
     first, lookalike = token("a"), chunk(token("b"))
     within_a_chunk = [
