@@ -24,6 +24,7 @@ from benchclient.protocols.lone_events import EVENT_END
 from benchclient.worker.clock import ANCILLARY_BYTES, SECOND, Clock, Read, ask_for_stamps
 from benchclient.worker.deferred import LATER_NS, DeferredWork
 from benchclient.worker.messages import Target, open_tunnel
+from benchclient.worker.tls_session import ReadSizes, Tls
 
 _CLOSING_NS = 150_000_000  # for a busy server to get round to a close that it has decided on
 
@@ -34,6 +35,9 @@ _BUFFER = mmap.mmap(-1, _READ_BYTES)
 _BUFFERS = (_BUFFER,)
 _MOST_UNPARSED = 1 << 15  # bytes, which bounds the memory that a flood can take
 _SILENCE_NS = LATER_NS * 5 // 4  # its end is news for whoever watches for outages, and cannot wait
+# Decrypting reads together saves a busy worker. But a reply's end may hide among them and keep its
+# slot waiting, which is only of no account among this many.
+_MANY_STREAMS = 256
 _READ, _WRITE = 1, 2
 
 _OUT_OF_RESOURCES = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM, errno.EADDRNOTAVAIL)
@@ -51,41 +55,11 @@ class Listener(Receiver, typing.Protocol):
     exchange: Exchange
 
 
-class Tls:
-    """TLS apart from the socket: a socket that `ssl` has wrapped gives no kernel stamps."""
-
-    def __init__(self, context: ssl.SSLContext, server_name: str) -> None:
-        self.incoming, self.outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
-        self.session = context.wrap_bio(self.incoming, self.outgoing, server_hostname=server_name)
-        self.ended = False
-        self.error: ssl.SSLError | None = None
-
-    def encrypt(self, data: bytes) -> bytes:
-        self.session.write(data)
-        return self.outgoing.read()
-
-    def decrypt(self, data: bytes) -> bytes:
-        incoming, plain = self.incoming, b""
-        incoming.write(data)
-        try:
-            # One read takes one whole record. Asking first spares an exception on every token.
-            while incoming.pending and not self.ended:
-                piece = self.session.read(_READ_BYTES)
-                self.ended = not piece
-                plain += piece
-        except ssl.SSLWantReadError:
-            pass
-        except ssl.SSLError as error:
-            self.ended = True
-            if not isinstance(error, ssl.SSLZeroReturnError):
-                self.error = error.with_traceback(None)
-        return plain
-
-
 class Connection:
     """Watches its socket even while idle, so that it knows when the server has hung up.
 
-    Reading only decrypts and stamps the bytes, and puts them aside. Parsing is deferred.
+    Reading only stamps the bytes, and puts them aside. Parsing is deferred, and with many streams
+    so is decrypting.
     """
 
     def __init__(
@@ -100,8 +74,9 @@ class Connection:
         self._listener: Receiver | None = None
         self._unsent = memoryview(b"")
         self._unparsed: list[Read] = []
+        self._encrypted: list[Read] = []  # they came after those
         self._room = self._room_until = 0  # how many more bytes may pile up, and until when
-        self._parses_soon = self._parses_later = False
+        self._parses_soon = self._parses_later = self._decrypts_later = False
         # Set by the listener once its events can wait. Returns how many of the reads it took.
         self.on_batch: Callable[[list[bytes], list[int]], int] | None = None
         loop: typing.Any = gevent.get_hub().loop
@@ -145,11 +120,17 @@ class Connection:
             self._lost(error.with_traceback(None))
             return
         data, tls, clock = _BUFFER[:size], self._tls, self._clock
+        timespec, now = ancillary[0][2] if ancillary else None, monotonic_ns()
         if tls:
+            can_wait = self._decrypts_later and size <= self._room and now <= self._room_until
+            if can_wait and tls.mid_reply.get(size):
+                self._encrypted.append((data, timespec, now, clock.offset, clock.blind_since))
+                self._room -= size
+                return
+            if self._encrypted:
+                self._decrypt(tls)
             data = tls.decrypt(data)
         if data:  # session tickets are not timed: they predate the request
-            timespec = ancillary[0][2] if ancillary else None
-            now = monotonic_ns()
             self._unparsed.append((data, timespec, now, clock.offset, clock.blind_since))
             self._room -= len(data)
             if self._room < 0 or now > self._room_until or not data.endswith(EVENT_END):
@@ -158,6 +139,14 @@ class Connection:
             self._lost(None)
         elif tls and tls.ended:
             self._lost(tls.error)
+
+    def _decrypt(self, tls: Tls) -> None:
+        reads, self._encrypted = self._encrypted, []
+        for encrypted, timespec, read_at, offset, blind_since in reads:
+            data = tls.decrypt(encrypted)
+            self._room -= len(data) - len(encrypted)  # a small read may end a large record
+            if data:
+                self._unparsed.append((data, timespec, read_at, offset, blind_since))
 
     def _hurry(self, data: bytes) -> None:
         if data.endswith(_LAST_CHUNK):  # a slot is waiting for this one
@@ -173,6 +162,10 @@ class Connection:
         self.parse()
 
     def parse(self) -> None:
+        if (tls := self._tls) and self._encrypted:
+            self._decrypt(tls)
+            if tls.ended:
+                self._lost(tls.error)
         reads, self._unparsed = self._unparsed, []
         self._room, self._parses_soon = 0, False
         if not reads:
@@ -188,6 +181,7 @@ class Connection:
                 self.close()  # bytes that nobody asked for
         if self.on_batch and not is_slow:
             self._room, self._room_until = _MOST_UNPARSED, reads[-1][2] + _SILENCE_NS
+            self._decrypts_later = self._deferred.put_off > _MANY_STREAMS
             if not self._parses_later:
                 self._parses_later = True
                 self._deferred.add_later(self._parse_late)
@@ -288,6 +282,7 @@ class Dialer:
         self._deferred = deferred
         self._silence = phrase("no answer in {seconds:g} s", seconds=timeout)
         self._context = tls.client_context(target.tls) if target.tls else None
+        self._mid_reply: ReadSizes = {}
         self._peer = target.proxy or (target.host, target.port)
         self._address: tuple[str, int] | None = None
         self._finish: Callable[[Handshake, Clock, DeferredWork], Connection] = _http1
@@ -338,7 +333,8 @@ class Dialer:
             if target.proxy and (self._context or self._http2):
                 open_tunnel(sock, target)
             if self._context and target.tls:
-                handshake.shake_hands(Tls(self._context, target.tls.server_name or target.host))
+                name = target.tls.server_name or target.host
+                handshake.shake_hands(Tls(self._context, name, self._mid_reply))
             return self._finish(handshake, self._clock, self._deferred)
 
 

@@ -32,6 +32,11 @@ class DeferredWork:
             self._ticker.again(self._tick)
         self._later.append((monotonic_ns() + LATER_NS, work))
 
+    @property
+    def put_off(self) -> int:
+        """How much work from `add_later` is still to be done."""
+        return len(self._later) + len(self._due)
+
     def _tick(self) -> None:
         later, now = self._later, monotonic_ns()
         while later and later[0][0] <= now:

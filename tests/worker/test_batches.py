@@ -22,10 +22,11 @@ from benchclient.protocols.exchange import Exchange
 from benchclient.protocols.lone_events import lone_frames, template_of
 from benchclient.protocols.request import Request, Text
 from benchclient.worker.clock import Clock
-from benchclient.worker.connection import Connection, Dialer, Tls
+from benchclient.worker.connection import Connection, Dialer
 from benchclient.worker.deferred import DeferredWork
 from benchclient.worker.messages import Job
 from benchclient.worker.stopwatch import Stopwatch
+from benchclient.worker.tls_session import Tls
 
 MS = 1_000_000
 PROTOCOL_OF = {
@@ -87,21 +88,38 @@ def no_hurry(monkeypatch):
     monkeypatch.setattr("benchclient.worker.stopwatch._LINGER_NS", 20_000 * MS)
 
 
-@pytest.fixture(params=["plain", "tls"])
-def contexts(request, certificates):
-    """The client's and the server's, under TLS."""
-    if request.param == "plain":
-        return None
+@pytest.fixture
+def many_streams(monkeypatch):
+    monkeypatch.setattr(DeferredWork, "put_off", 1000)
+
+
+@pytest.fixture
+def tls_contexts(certificates):
+    """The client's and the server's, and the sizes of reads that the client learns."""
     server = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     server.load_cert_chain(certificates / "ours-server.pem", certificates / "ours-server.key")
-    return ssl.create_default_context(cafile=certificates / "ours-ca.pem"), server
+    return ssl.create_default_context(cafile=certificates / "ours-ca.pem"), server, {}
+
+
+@pytest.fixture(params=["plain", "tls", "tls, every read decrypted late"])
+def contexts(request, tls_contexts):
+    if request.param.endswith("late"):
+        request.getfixturevalue("many_streams")
+        return *tls_contexts[:2], EverySizeIsMidReply()
+    return tls_contexts if request.param == "tls" else None
+
+
+class EverySizeIsMidReply(dict):
+    def get(self, size):
+        return size > 0
 
 
 class TlsServer:
     """Has shaken hands with `client`, in memory."""
 
-    def __init__(self, client_context, context):
-        self.client, self._outgoing = Tls(client_context, "server.example"), ssl.MemoryBIO()
+    def __init__(self, client_context, context, sizes, splits=True):
+        self.client, self._outgoing = Tls(client_context, "server.example", sizes), ssl.MemoryBIO()
+        self._splits = splits
         self._session = context.wrap_bio(self.client.outgoing, self._outgoing, server_side=True)
         self._rng = random.Random(0)
         for session in (self.client.session, self._session) * 2:
@@ -114,7 +132,7 @@ class TlsServer:
         self._session.write(piece)
         raw = self._outgoing.read()
         cut = self._rng.randrange(1, min(len(raw), 40))
-        return self._rng.choice([[raw], [raw[:cut], raw[cut:]]])
+        return self._rng.choice([[raw], [raw[:cut], raw[cut:]]]) if self._splits else [raw]
 
 
 class Line:
@@ -427,7 +445,7 @@ def test_large_records_that_end_in_a_small_read_do_not_pile_up(deferred, context
         if tls:
             whole = tls.packets
             tls.packets = lambda piece: [(raw := b"".join(whole(piece)))[:-1], raw[-1:]]
-        line.write(*[chunk(token("b" * 12_000))] * 3)
+        line.write(*[chunk(token("b" * 12_000))] * 4)
         assert line.heard_s > first
         line.hang_up()
         line.request.get(timeout=20)
@@ -441,3 +459,72 @@ def test_a_flood_of_small_reads_does_not_pile_up(deferred):
         assert line.heard_s > first + 0.25
         line.hang_up()
         line.request.get(timeout=20)
+
+
+@contextlib.contextmanager
+def tls_line(deferred, tls_contexts):
+    """In mid-reply, with each piece in a read of its own."""
+    with Line(deferred, tls=TlsServer(*tls_contexts, splits=False)) as line:
+        line.write(*START)
+        yield line
+
+
+@pytest.fixture
+def never_late(deferred, monkeypatch):
+    """What is put off stays so until the test parses, however slowly the test runs."""
+    monkeypatch.setattr(deferred, "add_later", lambda work: None)
+    monkeypatch.setattr("benchclient.worker.connection._SILENCE_NS", 20_000 * MS)
+
+
+def end_as_long_as_a_token():
+    padding = len(chunk(token("a"))) - len(chunk(b":" + b"x" * 16 + b"\n\n" + DONE) + LAST_CHUNK)
+    end = chunk(b":" + b"x" * (16 + padding) + b"\n\n" + DONE) + LAST_CHUNK
+    assert len(end) == len(chunk(token("a")))
+    return end
+
+
+@pytest.mark.usefixtures("many_streams", "never_late")
+def test_an_end_of_a_size_of_its_own_is_decrypted_at_once(deferred, tls_contexts):
+    with tls_line(deferred, tls_contexts) as line:
+        line.write(chunk(DONE) + LAST_CHUNK)
+        assert line.request.ready() and line.request.value.text == "abc"
+
+
+@pytest.mark.usefixtures("never_late")
+def test_with_few_streams_every_read_is_decrypted_at_once(deferred, tls_contexts):
+    with tls_line(deferred, tls_contexts) as line:
+        line.write(end_as_long_as_a_token())
+        assert line.request.ready() and line.request.value.text == "abc"
+
+
+@pytest.mark.usefixtures("many_streams", "never_late")
+def test_an_end_as_long_as_a_token_waits_only_the_first_time(deferred, tls_contexts):
+    with tls_line(deferred, tls_contexts) as line:
+        line.write(end_as_long_as_a_token())
+        assert not line.request.ready()
+        line.connection.parse()
+        assert line.request.get(timeout=20).text == "abc"
+    with tls_line(deferred, tls_contexts) as line:
+        line.write(end_as_long_as_a_token())
+        assert line.request.ready() and line.request.value.text == "abc"
+
+
+@pytest.mark.usefixtures("many_streams")
+def test_a_spoilt_record_that_waited_fails_its_request_soon(deferred, tls_contexts):
+    with tls_line(deferred, tls_contexts) as line:
+        whole = line._tls.packets
+        line._tls.packets = lambda piece: [whole(piece)[0][:-16] + bytes(16)]
+        line.write(chunk(token("d")))
+        record = line.request.get(timeout=2)
+    assert (record.error.kind, record.text) == ("tls", "abc")
+
+
+def test_work_counts_as_put_off_until_it_is_done():
+    deferred, seen = DeferredWork(), []
+    for _ in range(3):
+        deferred.add_later(lambda: seen.append(deferred.put_off))
+    assert deferred.put_off == 3
+    with gevent.Timeout(20):
+        while len(seen) < 3:
+            gevent.sleep(0.05)
+    assert seen == [2, 1, 0]
