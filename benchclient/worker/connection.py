@@ -123,7 +123,7 @@ class Connection:
         timespec, now = ancillary[0][2] if ancillary else None, monotonic_ns()
         if tls:
             can_wait = self._decrypts_later and size <= self._room and now <= self._room_until
-            if can_wait and tls.mid_reply.get(size):
+            if can_wait and size in tls.sizes.mid_reply:
                 self._encrypted.append((data, timespec, now, clock.offset, clock.blind_since))
                 self._room -= size
                 return
@@ -282,7 +282,7 @@ class Dialer:
         self._deferred = deferred
         self._silence = phrase("no answer in {seconds:g} s", seconds=timeout)
         self._context = tls.client_context(target.tls) if target.tls else None
-        self._mid_reply: ReadSizes = {}
+        self._sizes = ReadSizes()
         self._peer = target.proxy or (target.host, target.port)
         self._address: tuple[str, int] | None = None
         self._finish: Callable[[Handshake, Clock, DeferredWork], Connection] = _http1
@@ -334,7 +334,7 @@ class Dialer:
                 open_tunnel(sock, target)
             if self._context and target.tls:
                 name = target.tls.server_name or target.host
-                handshake.shake_hands(Tls(self._context, name, self._mid_reply))
+                handshake.shake_hands(Tls(self._context, name, self._sizes))
             return self._finish(handshake, self._clock, self._deferred)
 
 

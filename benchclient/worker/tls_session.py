@@ -1,22 +1,40 @@
 """TLS apart from the socket: a socket that `ssl` has wrapped gives no kernel stamps."""
 
 import ssl
+from collections import Counter
 
 from benchclient.protocols.lone_events import EVENT_END
 
 _RECORD_BYTES = 1 << 14  # at most
+# A token's sizes come this often at once. Those of the events that close a reply do not, and they
+# are as varied as the sizes of its end.
+_OFTEN = 100
 
-# Whether every read of a size has ended with a whole event, in a body that went on. The size is
-# all that shows, before decrypting, that a read is not the end of its reply.
-ReadSizes = dict[int, bool]
+
+class ReadSizes:
+    """Before decrypting, only its size shows that a read is not the end of its reply."""
+
+    def __init__(self) -> None:
+        self.mid_reply: set[int] = set()  # often seen, and always with a whole event at the end
+        self._counts: Counter[int] = Counter()
+        self._ruled_out: set[int] = set()
+
+    def add(self, size: int, ends_with_event: bool) -> None:
+        if not ends_with_event:
+            self._ruled_out.add(size)
+            self.mid_reply.discard(size)
+        elif size not in self._ruled_out:
+            self._counts[size] += 1
+            if self._counts[size] >= _OFTEN:
+                self.mid_reply.add(size)
 
 
 class Tls:
-    def __init__(self, context: ssl.SSLContext, server_name: str, mid_reply: ReadSizes) -> None:
-        """`mid_reply` is shared by the sessions with one server."""
+    def __init__(self, context: ssl.SSLContext, server_name: str, sizes: ReadSizes) -> None:
+        """`sizes` is shared by the sessions with one server."""
         self.incoming, self.outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
         self.session = context.wrap_bio(self.incoming, self.outgoing, server_hostname=server_name)
-        self.mid_reply = mid_reply
+        self.sizes = sizes
         self.ended = False
         self.error: ssl.SSLError | None = None
 
@@ -39,8 +57,7 @@ class Tls:
             self.ended = True
             if not isinstance(error, ssl.SSLZeroReturnError):
                 self.error = error.with_traceback(None)
-        if not plain.endswith(EVENT_END):
-            self.mid_reply[size] = False
-        elif size not in self.mid_reply:
-            self.mid_reply[size] = True
+        ends_with_event = plain.endswith(EVENT_END)
+        if not (ends_with_event and size in self.sizes.mid_reply):
+            self.sizes.add(size, ends_with_event)
         return plain

@@ -26,7 +26,7 @@ from benchclient.worker.connection import Connection, Dialer
 from benchclient.worker.deferred import DeferredWork
 from benchclient.worker.messages import Job
 from benchclient.worker.stopwatch import Stopwatch
-from benchclient.worker.tls_session import Tls
+from benchclient.worker.tls_session import ReadSizes, Tls
 
 MS = 1_000_000
 PROTOCOL_OF = {
@@ -98,20 +98,16 @@ def tls_contexts(certificates):
     """The client's and the server's, and the sizes of reads that the client learns."""
     server = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     server.load_cert_chain(certificates / "ours-server.pem", certificates / "ours-server.key")
-    return ssl.create_default_context(cafile=certificates / "ours-ca.pem"), server, {}
+    return ssl.create_default_context(cafile=certificates / "ours-ca.pem"), server, ReadSizes()
 
 
 @pytest.fixture(params=["plain", "tls", "tls, every read decrypted late"])
 def contexts(request, tls_contexts):
     if request.param.endswith("late"):
         request.getfixturevalue("many_streams")
-        return *tls_contexts[:2], EverySizeIsMidReply()
+        sizes = tls_contexts[2]
+        sizes.mid_reply, sizes.add = range(1, 1 << 20), lambda size, ends_with_event: None
     return tls_contexts if request.param == "tls" else None
-
-
-class EverySizeIsMidReply(dict):
-    def get(self, size):
-        return size > 0
 
 
 class TlsServer:
@@ -461,11 +457,14 @@ def test_a_flood_of_small_reads_does_not_pile_up(deferred):
         line.request.get(timeout=20)
 
 
+WHOLE_TEXT = "abc" + "d" * 100
+
+
 @contextlib.contextmanager
-def tls_line(deferred, tls_contexts):
+def tls_line(deferred, tls_contexts, more_tokens=100):
     """In mid-reply, with each piece in a read of its own."""
     with Line(deferred, tls=TlsServer(*tls_contexts, splits=False)) as line:
-        line.write(*START)
+        line.write(*START, *[chunk(token("d"))] * more_tokens)
         yield line
 
 
@@ -487,14 +486,14 @@ def end_as_long_as_a_token():
 def test_an_end_of_a_size_of_its_own_is_decrypted_at_once(deferred, tls_contexts):
     with tls_line(deferred, tls_contexts) as line:
         line.write(chunk(DONE) + LAST_CHUNK)
-        assert line.request.ready() and line.request.value.text == "abc"
+        assert line.request.ready() and line.request.value.text == WHOLE_TEXT
 
 
 @pytest.mark.usefixtures("never_late")
 def test_with_few_streams_every_read_is_decrypted_at_once(deferred, tls_contexts):
     with tls_line(deferred, tls_contexts) as line:
         line.write(end_as_long_as_a_token())
-        assert line.request.ready() and line.request.value.text == "abc"
+        assert line.request.ready() and line.request.value.text == WHOLE_TEXT
 
 
 @pytest.mark.usefixtures("many_streams", "never_late")
@@ -503,8 +502,15 @@ def test_an_end_as_long_as_a_token_waits_only_the_first_time(deferred, tls_conte
         line.write(end_as_long_as_a_token())
         assert not line.request.ready()
         line.connection.parse()
-        assert line.request.get(timeout=20).text == "abc"
+        assert line.request.get(timeout=20).text == WHOLE_TEXT
     with tls_line(deferred, tls_contexts) as line:
+        line.write(end_as_long_as_a_token())
+        assert line.request.ready() and line.request.value.text == WHOLE_TEXT
+
+
+@pytest.mark.usefixtures("many_streams", "never_late")
+def test_a_size_that_is_seldom_seen_is_decrypted_at_once(deferred, tls_contexts):
+    with tls_line(deferred, tls_contexts, more_tokens=0) as line:
         line.write(end_as_long_as_a_token())
         assert line.request.ready() and line.request.value.text == "abc"
 
@@ -514,9 +520,9 @@ def test_a_spoilt_record_that_waited_fails_its_request_soon(deferred, tls_contex
     with tls_line(deferred, tls_contexts) as line:
         whole = line._tls.packets
         line._tls.packets = lambda piece: [whole(piece)[0][:-16] + bytes(16)]
-        line.write(chunk(token("d")))
+        line.write(chunk(token("e")))
         record = line.request.get(timeout=2)
-    assert (record.error.kind, record.text) == ("tls", "abc")
+    assert (record.error.kind, record.text) == ("tls", WHOLE_TEXT)
 
 
 def test_work_counts_as_put_off_until_it_is_done():
