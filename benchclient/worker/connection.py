@@ -36,8 +36,8 @@ _BUFFERS = (_BUFFER,)
 _MOST_UNPARSED = 1 << 15  # bytes, which bounds the memory that a flood can take
 _SILENCE_NS = LATER_NS * 5 // 4  # its end is news for whoever watches for outages, and cannot wait
 # Decrypting reads together saves a busy worker. But a reply's end may hide among them and keep its
-# slot waiting, which is only of no account among this many.
-_MANY_STREAMS = 256
+# slot waiting, so it is done only among many streams, and at 30,000 reads a second.
+_MANY_STREAMS, _MANY_READS = 256, 30_000 * LATER_NS // SECOND
 _READ, _WRITE = 1, 2
 
 _OUT_OF_RESOURCES = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM, errno.EADDRNOTAVAIL)
@@ -58,7 +58,7 @@ class Listener(Receiver, typing.Protocol):
 class Connection:
     """Watches its socket even while idle, so that it knows when the server has hung up.
 
-    Reading only stamps the bytes, and puts them aside. Parsing is deferred, and with many streams
+    Reading only stamps the bytes, and puts them aside. Parsing is deferred, and in a busy worker
     so is decrypting.
     """
 
@@ -181,7 +181,8 @@ class Connection:
                 self.close()  # bytes that nobody asked for
         if self.on_batch and not is_slow:
             self._room, self._room_until = _MOST_UNPARSED, reads[-1][2] + _SILENCE_NS
-            self._decrypts_later = self._deferred.put_off > _MANY_STREAMS
+            streams = self._deferred.put_off
+            self._decrypts_later = streams > _MANY_STREAMS and streams * len(reads) > _MANY_READS
             if not self._parses_later:
                 self._parses_later = True
                 self._deferred.add_later(self._parse_late)

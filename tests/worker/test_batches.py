@@ -90,7 +90,7 @@ def no_hurry(monkeypatch):
 
 @pytest.fixture
 def many_streams(monkeypatch):
-    monkeypatch.setattr(DeferredWork, "put_off", 1000)
+    monkeypatch.setattr(DeferredWork, "put_off", 10_000)
 
 
 @pytest.fixture
@@ -107,7 +107,7 @@ def contexts(request, tls_contexts):
         request.getfixturevalue("many_streams")
         sizes = tls_contexts[2]
         sizes.mid_reply, sizes.add = range(1, 1 << 20), lambda size, ends_with_event: None
-    return tls_contexts if request.param == "tls" else None
+    return None if request.param == "plain" else tls_contexts
 
 
 class TlsServer:
@@ -369,10 +369,10 @@ def test_the_first_token_is_heard_at_once_and_the_others_soon(deferred):
 
 
 @pytest.mark.parametrize("busy", [False, True])
-def test_the_end_of_a_silence_is_heard_at_once(deferred, monkeypatch, busy):
+def test_the_end_of_a_silence_is_heard_at_once(deferred, monkeypatch, contexts, busy):
     if busy:  # then the work that was put off is not done
         monkeypatch.setattr(deferred, "add_later", lambda work: None)
-    with Line(deferred) as line:
+    with Line(deferred, tls=contexts and TlsServer(*contexts)) as line:
         line.write(*START[:2])
         before = line.heard_s
         assert line.connection.on_batch
@@ -490,8 +490,15 @@ def test_an_end_of_a_size_of_its_own_is_decrypted_at_once(deferred, tls_contexts
 
 
 @pytest.mark.usefixtures("never_late")
-def test_with_few_streams_every_read_is_decrypted_at_once(deferred, tls_contexts):
-    with tls_line(deferred, tls_contexts) as line:
+@pytest.mark.parametrize(("streams", "batch"), [(200, 100), (1000, 1)])
+def test_few_streams_or_slow_ones_are_decrypted_at_once(
+    deferred, tls_contexts, monkeypatch, streams, batch
+):
+    monkeypatch.setattr(DeferredWork, "put_off", streams)
+    with tls_line(deferred, tls_contexts, more_tokens=100 - batch) as line:
+        line.connection.parse()
+        line.write(*[chunk(token("d"))] * batch)
+        line.connection.parse()
         line.write(end_as_long_as_a_token())
         assert line.request.ready() and line.request.value.text == WHOLE_TEXT
 
@@ -513,6 +520,16 @@ def test_a_size_that_is_seldom_seen_is_decrypted_at_once(deferred, tls_contexts)
     with tls_line(deferred, tls_contexts, more_tokens=0) as line:
         line.write(end_as_long_as_a_token())
         assert line.request.ready() and line.request.value.text == "abc"
+
+
+@pytest.mark.usefixtures("many_streams", "never_late")
+def test_reads_that_are_decrypted_late_keep_their_times(deferred, tls_contexts):
+    with tls_line(deferred, tls_contexts) as line:
+        for _ in range(3):
+            gevent.sleep(0.05)
+            line.write(chunk(token("e")))
+        line.write(chunk(DONE) + LAST_CHUNK)
+        assert min(line.request.get(timeout=20).gaps_ms[-3:]) > 40
 
 
 @pytest.mark.usefixtures("many_streams")
