@@ -150,7 +150,7 @@ class Connection:
 
     def _hurry(self, data: bytes) -> None:
         if data.endswith(_LAST_CHUNK):  # a slot is waiting for this one
-            self._deferred.add_first(self.parse)
+            self._deferred.add_urgent(self.parse)
         elif not self._parses_soon:
             self._parses_soon = True
             self._deferred.add(self.parse)

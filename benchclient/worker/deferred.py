@@ -16,8 +16,10 @@ Work = Callable[[], object]
 
 class DeferredWork:
     def __init__(self) -> None:
+        self._urgent: deque[Work] = deque()  # in turn, or a busy worker would starve some slots
         self._queue: deque[Work] = deque()
-        self.add, self.add_first = self._queue.append, self._queue.appendleft
+        self.add_first, self.add_urgent = self._urgent.appendleft, self._urgent.append
+        self.add = self._queue.append
         self._later: deque[tuple[int, Work]] = deque()  # with when each is due
         self._due: deque[Work] = deque()
         loop: Any = gevent.get_hub().loop
@@ -45,10 +47,10 @@ class DeferredWork:
             self._ticker.stop()
 
     def _work(self) -> None:
-        if not (self._queue or self._due):
+        if not (self._urgent or self._queue or self._due):
             self._no_sleep.stop()
             return
         self._no_sleep.start(int)  # also if all get done: they may have woken greenlets
         until = monotonic_ns() + _SLICE_NS
-        while (queue := self._queue or self._due) and monotonic_ns() < until:
+        while (queue := self._urgent or self._queue or self._due) and monotonic_ns() < until:
             queue.popleft()()

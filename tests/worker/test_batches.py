@@ -551,3 +551,16 @@ def test_work_counts_as_put_off_until_it_is_done():
         while len(seen) < 3:
             gevent.sleep(0.05)
     assert seen == [2, 1, 0]
+
+
+def test_replies_that_ended_first_free_their_slots_first(deferred):
+    with Line(deferred) as one, Line(deferred) as other:
+        freed = []
+        for line in (one, other):
+            line.write(*START)
+            line.request.rawlink(freed.append)
+        for line in (one, other):  # both are read before either is parsed, as in a busy worker
+            line._far.sendall(chunk(DONE) + LAST_CHUNK)
+            line.connection._read()
+        gevent.joinall([one.request, other.request], timeout=20)
+    assert freed == [one.request, other.request]
