@@ -17,6 +17,8 @@ _SHORTEST_RUN = 0.5  # seconds; the shares of a shorter one say nothing
 # polling more often, so a high CPU share matters only when this is high too.
 _TURNAROUND_SHARE_WHEN_BUSY = 0.05
 _TURNAROUND_SHARE, _TURNAROUND_MS = 0.25, 5.0
+# A worker that shares its core is busy long before it has used all of it.
+_CPU_SHARE_OF_A_SHARED_CORE, _LONG_TURNAROUND_MS = 0.4, 25.0
 # The kernel's stamps stay right while the loop is late. Stamps taken after the read do not.
 _LOOP_LAG_MS = {"kernel": 100.0, "monotonic": 10.0}
 _SEND_LAG_MS = 25.0
@@ -169,9 +171,11 @@ def _overloads(workers: _Workers) -> Iterator[tuple[str, Phrase]]:
     health, long_enough = workers.health, workers.seconds >= _SHORTEST_RUN
     wait, cpu = health.turnaround_ms or 0, health.cpu_share or 0
     lost = ratio(wait, statistic(workers.samples.ascending("e2e_ms"), "mean")) or 0
+    is_busy = cpu > _CPU_SHARE_OF_A_SHARED_CORE and wait > _LONG_TURNAROUND_MS
+    allowed = _TURNAROUND_SHARE_WHEN_BUSY if is_busy else _TURNAROUND_SHARE
     if long_enough and cpu > _CPU_SHARE and lost > _TURNAROUND_SHARE_WHEN_BUSY:
         yield "client_cpu", phrase("A worker used {share:.0%} of its core.", share=cpu)
-    elif long_enough and lost > _TURNAROUND_SHARE and wait > _TURNAROUND_MS:
+    elif long_enough and lost > allowed and wait > _TURNAROUND_MS:
         cause = phrase("Replies waited {wait:,.0f} ms for a worker, on average.", wait=wait)
         yield "client_turnaround", cause
     if (lag := health.loop_lag_p99_ms or 0) > _LOOP_LAG_MS[health.clock or "kernel"]:
