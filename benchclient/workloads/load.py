@@ -16,8 +16,9 @@ from benchclient.workloads.fetch import SETS, dataset_folders
 from benchclient.workloads.items import Workload
 from benchclient.workloads.logs import LOG_TYPES, is_timed
 from benchclient.workloads.options import Options, Selected, parse_rows, template_from_flag
-from benchclient.workloads.own import ANSWER, OWN_TYPES
+from benchclient.workloads.own import OWN_TYPES
 from benchclient.workloads.public_sets import PUBLIC_TYPES
+from benchclient.workloads.qa import ANSWER
 from benchclient.workloads.rows import FORMATS, Head, MissingExtra, format_of, read_head, suffix
 from benchclient.workloads.session_traces import SESSION_TYPES
 from benchclient.workloads.tables import Hints
