@@ -441,7 +441,8 @@ def test_large_records_that_end_in_a_small_read_do_not_pile_up(deferred, context
         if tls:
             whole = tls.packets
             tls.packets = lambda piece: [(raw := b"".join(whole(piece)))[:-1], raw[-1:]]
-        line.write(*[chunk(token("b" * 12_000))] * 4)
+        unseen = line.connection._decrypts_later  # the last record's size shows only with the next
+        line.write(*[chunk(token("b" * 12_000))] * (4 if unseen else 3))
         assert line.heard_s > first
         line.hang_up()
         line.request.get(timeout=20)
