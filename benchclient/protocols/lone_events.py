@@ -24,6 +24,7 @@ def as_lone_reads(data: bytes) -> Iterator[list[bytes]]:
     """A large read in batches, cut after each event. Either end may be part of something else."""
     *events, rest = data.split(EVENT_END)
     reads = [event + EVENT_END for event in events]
+    # The first goes alone: if it began in an earlier read, its whole batch would be decoded.
     for start, end in pairwise([0, *range(1, len(reads), _BATCH), len(reads)]):
         if start < end:
             yield reads[start:end]
